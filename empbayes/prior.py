@@ -12,6 +12,7 @@ import torch
 from empbayes.arrays import Array, Mask, as_floats, frozen, refuse
 from empbayes.cells import distinct_labels, one_of_each
 from empbayes.denoising.mixtures import RowMixtures
+from empbayes.denoising.row_posteriors import RowPosteriors
 from empbayes.errors import InputError
 from empbayes.rows import Rows
 
@@ -30,7 +31,7 @@ class Prior(ABC):
     is_location = False  # whether that noise was found to be additive
 
     @abstractmethod
-    def update(self, kernel: Kernel, rows: Rows, seen: Mask | None, device: torch.device) -> RowMixtures:
+    def update(self, kernel: Kernel, rows: Rows, seen: Mask | None, device: torch.device) -> RowPosteriors:
         """The posteriors of a block of rows. A row that is not `seen` says nothing."""
 
     @abstractmethod

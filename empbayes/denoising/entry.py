@@ -25,7 +25,6 @@ from empbayes.result import Fit
 from empbayes.settings import Settings
 from empbayes.threads import single_threaded_libraries
 
-MAX_DIMENSION = 5
 KEYWORDS = ("kernel", "prior", "null", "df", "weights", "bounds", "seed", "device", "progress")
 
 
@@ -67,10 +66,6 @@ def denoise(
         if bounds is not None:
             raise InputError("bounds shape a prior as it is learned. A given prior has its own.")
         return given(family, reader, data, box, null, where)
-    if dimension > MAX_DIMENSION:
-        raise InputError(
-            f"denoise takes at most {MAX_DIMENSION} coordinates; got {dimension}. Denoise them in groups."
-        )
     with (
         single_threaded_libraries(),
         closing(Bar(progress, "Learning the prior: step {n}, {elapsed}")) as bar,
@@ -100,7 +95,8 @@ def _learn(family: PriorFamily, reader: Reader, data: Dataset, box: Box, null: A
         value, exact = read_null(null, data, box, is_location)
         parts = data.coordinates() if exact else []
         survey = Survey(problem, data.theta_shape, value if exact else None, work.bar)
-        prior, choice = family.learn(survey)
+        chosen, scores = family.narrowed(survey)
+        prior, choice = chosen.learn(survey)
         null_priors = [family.learn_null(survey)] if len(parts) == 1 else []
     if len(parts) > 1 and value is not None:
         for axis, part in enumerate(parts):
@@ -110,7 +106,7 @@ def _learn(family: PriorFamily, reader: Reader, data: Dataset, box: Box, null: A
         each.is_location = is_location
         each.reader = reader if reader.corrects and each.shape == data.theta_shape else None
     choice = f"{registry.name_of('prior', family)}: {choice}"
-    return Learned(reader, prior, choice, value, tuple(null_priors) or None, work.device, exact)
+    return Learned(reader, prior, choice, value, tuple(null_priors) or None, work.device, exact, scores)
 
 
 def _is_location(problem: Problem) -> bool:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from empbayes.denoising.averaging import cautious
+from empbayes.denoising.race import Score
 from empbayes.denoising.survey import Survey
 from empbayes.prior import Prior
 
@@ -11,6 +12,10 @@ class PriorFamily(ABC):
     @abstractmethod
     def learn(self, survey: Survey) -> tuple[Prior, str]:
         """The prior behind moments, intervals and draws, and one line on what was chosen and why."""
+
+    def narrowed(self, survey: Survey) -> "tuple[PriorFamily, tuple[Score, ...]]":
+        """For a family that chooses among others: its choice for these rows, and the scores behind it."""
+        return self, ()
 
     def learn_null(self, survey: Survey) -> Prior:
         """The prior behind sign and null figures, for one coordinate whose `survey.null` is set."""

@@ -15,6 +15,7 @@ from empbayes import config
 from empbayes.arrays import Array
 from empbayes.dataset import Dataset
 from empbayes.denoising.mixtures import RowMixtures
+from empbayes.denoising.row_posteriors import RowPosteriors
 from empbayes.errors import InputError
 from empbayes.prior import Prior
 from empbayes.threads import in_parallel, single_threaded_libraries
@@ -30,9 +31,9 @@ class Law(ABC):
     known: Array | None = None  # (rows, d): values without error, NaN elsewhere
 
     @abstractmethod
-    def block(self, rows: slice) -> RowMixtures: ...
+    def block(self, rows: slice) -> RowPosteriors: ...
 
-    def each(self, work: Callable[[RowMixtures, slice], Any], numbers_per_row: int = 0) -> Array:
+    def each(self, work: Callable[[RowPosteriors, slice], Any], numbers_per_row: int = 0) -> Array:
         """The results of `work` on every block, which have a first axis for its rows, joined."""
         step = max(8, BLOCK_NUMBERS // max(self.numbers_per_row, numbers_per_row))
         spans = [slice(start, min(start + step, self.rows)) for start in range(0, self.rows, step)]
@@ -45,6 +46,9 @@ class Law(ABC):
         assert joined is not None
         return joined
 
+    def log_marginal(self) -> Array:
+        return self.each(lambda block, _: block.log_marginal.cpu().numpy())
+
     def exactly(self, values: Array, where_known: Array | float | None = None) -> Array:
         """(rows, d) values, with those of exact coordinates replaced: by default with the value itself."""
         if self.known is None:
@@ -54,14 +58,12 @@ class Law(ABC):
     def sides(self, cuts: Array) -> Array:
         """(3, rows, d): the chances of lying below, at and above `cuts`, which broadcast to (rows, d)."""
         cuts = np.broadcast_to(cuts, (self.rows, math.prod(self.shape)))
-        found = self.each(
-            lambda block, rows: np.stack([block.sides(a, c) for a, c in enumerate(cuts[rows].T)], 2)
-        )
+        found = self.each(lambda block, rows: block.sides(cuts[rows]))
         known = np.full(1, np.nan) if self.known is None else self.known
         certain = np.stack([known < cuts, known == cuts, known > cuts])
         return np.where(np.isnan(known), found.swapaxes(0, 1), certain)
 
-    def draws(self, block: RowMixtures, rows: slice, count: int, seed: Any) -> Array:
+    def draws(self, block: RowPosteriors, rows: slice, count: int, seed: Any) -> Array:
         """(rows, count, d)."""
         values = block.draws(count, np.random.default_rng([*np.ravel(seed), rows.start]))
         if self.known is None:
@@ -88,7 +90,7 @@ class Updated(Law):
             self._values = self._kernel.check(np.zeros((self.rows, *self.shape)), {"se": np.ones(())})
         self.numbers_per_row = self.prior.numbers_per_row(self._kernel)
 
-    def block(self, rows: slice) -> RowMixtures:
+    def block(self, rows: slice) -> RowPosteriors:
         seen = self.data.noisy[rows]
         index = rows if seen.all() else np.where(seen, np.arange(rows.start, rows.stop), self._stand_in)
         values = replace(self._values.take(index), known=None if self.known is None else self.known[rows])
@@ -118,6 +120,6 @@ class Transformed(Law):
             raise InputError(f"The function returned NaN for a possible theta of row {rows.start + row}.")
         return values
 
-    def block(self, rows: slice) -> RowMixtures:
+    def block(self, rows: slice) -> RowPosteriors:
         values = torch.from_numpy(self._values(rows)).reshape(rows.stop - rows.start, TRANSFORM_DRAWS, -1)
         return RowMixtures.of_points(values.new_zeros(TRANSFORM_DRAWS, len(values)), values.permute(2, 1, 0))

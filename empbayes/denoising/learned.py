@@ -15,6 +15,7 @@ from empbayes.box import Box
 from empbayes.dataset import Dataset
 from empbayes.denoising.law import Updated
 from empbayes.denoising.posterior import Posterior
+from empbayes.denoising.race import Score
 from empbayes.denoising.reading import Reader
 from empbayes.denoising.signs import Signs
 from empbayes.errors import InputError, unknown
@@ -31,6 +32,7 @@ class Learned:
     null_priors: tuple[Prior, ...] | None  # one for each coordinate; None if `prior` serves
     device: torch.device
     allows_null: bool  # whether theta may equal `null` exactly
+    scores: tuple[Score, ...] = ()
 
     def posterior(self, data: Dataset) -> Posterior:
         law = Updated(self.prior, data, self.device)

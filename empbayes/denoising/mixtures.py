@@ -12,12 +12,13 @@ from empbayes.arrays import Array
 from empbayes.box import Box
 from empbayes.denoising import small
 from empbayes.denoising.link import Link
+from empbayes.denoising.row_posteriors import RowPosteriors
 
 ROOT_2 = math.sqrt(2)
 
 
 @dataclass(frozen=True)
-class RowMixtures:
+class RowMixtures(RowPosteriors):
     """With J components and n rows. The first `points` components have no spread."""
 
     log_terms: Tensor  # (J, n): each component's weight times the row's likelihood under it
@@ -49,7 +50,13 @@ class RowMixtures:
         return self.covs[axis, axis].clamp(min=1e-300).sqrt()
 
     def moments(self) -> tuple[Array, Array]:
-        """The mean, (n, d), and the covariance, (n, d, d), of theta."""
+        mean, cov = self._moments()
+        return mean, cov.diagonal(axis1=1, axis2=2)
+
+    def cov(self) -> Array:
+        return self._moments()[1]
+
+    def _moments(self) -> tuple[Array, Array]:
         means, covs, points = self.link.theta(self.means), self.covs, self.points
         if self.link.bent.any() and covs.numel():
             # Gauss–Hermite for each coordinate; the correlations carry over.
@@ -69,8 +76,10 @@ class RowMixtures:
         cov += (covs * self.weights[points:]).sum(dim=2)
         return mean.T.cpu().numpy(), cov.permute(2, 0, 1).cpu().numpy()
 
-    def sides(self, axis: int, cut: Array) -> Array:
-        """(n, 3): the chances that a coordinate is below, at and above `cut`, each to relative accuracy."""
+    def sides(self, cuts: Array) -> Array:
+        return np.stack([self._sides(axis, cut) for axis, cut in enumerate(cuts.T)], axis=2)
+
+    def _sides(self, axis: int, cut: Array) -> Array:
         line = Link(Box(self.link.box.low[[axis]], self.link.box.high[[axis]]))
         at = self.weights.new_tensor(line.inverse(cut[:, None])[:, 0])
         points, weights, means = self.points, self.weights, self.means[axis]
@@ -82,7 +91,10 @@ class RowMixtures:
         ]
         return torch.stack([below + fixed[0], fixed[1], above + fixed[2]], dim=1).clamp_(0, 1).cpu().numpy()
 
-    def quantile(self, axis: int, level: float) -> Array:
+    def quantile(self, level: float) -> Array:
+        return np.stack([self._quantile(axis, level) for axis in range(len(self.means))], axis=1)
+
+    def _quantile(self, axis: int, level: float) -> Array:
         side = 1 if level <= 0.5 else -1  # the nearer tail is the accurate one
         means, level = side * self.means[axis].expand_as(self.weights), min(level, 1 - level)
         if self.points == len(means):
@@ -94,7 +106,6 @@ class RowMixtures:
         return self.link.along(axis, side * found).cpu().numpy()
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
-        """(n, count, d). A row's draws are independent of each other and of other rows'."""
         dimension, rows, like = len(self.means), self.weights.shape[1], self.weights
         chosen = torch.searchsorted(
             self.weights.cumsum(dim=0).T.contiguous(), like.new_tensor(rng.random((rows, count)))

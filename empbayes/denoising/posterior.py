@@ -13,7 +13,7 @@ import numpy as np
 from empbayes.arrays import Array, as_floats, check_count, check_number, frozen, refuse
 from empbayes.dataset import Dataset
 from empbayes.denoising.law import Law, Transformed
-from empbayes.denoising.mixtures import RowMixtures
+from empbayes.denoising.race import Score
 from empbayes.denoising.signs import Signs
 from empbayes.errors import InputError
 from empbayes.prior import Prior
@@ -52,34 +52,47 @@ class Posterior:
         """What prior was chosen, and why."""
         return self.learned.choice
 
+    @property
+    def scores(self) -> tuple[Score, ...]:
+        """The held-out comparisons behind that choice, if there were any."""
+        return self.learned.scores
+
     def _shaped(self, values: Array) -> Array:
         return values.reshape(-1, *self._law.shape)
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        def work(block: RowMixtures, rows: slice) -> Array:
-            mean, cov = block.moments()
-            return np.concatenate([mean[:, None], cov], axis=1)
-
         law = self._law
-        table = law.each(work)
-        mean, cov = law.exactly(table[:, 0]), table[:, 1:]
-        if law.known is not None:
-            cov = cov * np.isnan(law.known[:, None]) * np.isnan(law.known[:, :, None])
-        return frozen(mean), frozen(cov)
+        table = law.each(lambda block, _: np.stack(block.moments(), axis=1))
+        return frozen(law.exactly(table[:, 0])), frozen(law.exactly(table[:, 1], 0.0))
 
     @property
     def mean(self) -> Array:
         return self._shaped(self._moments[0])
 
-    @property
+    @cached_property
     def cov(self) -> Array:
         """(rows, d, d); for a scalar theta, the variances."""
-        return self._moments[1].reshape(-1, *self._law.shape * 2)
+        law = self._law
+        size = math.prod(law.shape) ** 2
+        if law.rows * size > MAX_DRAWN:
+            raise InputError(f"cov would be over the limit of {MAX_DRAWN:,} numbers. Apply to fewer rows.")
+        cov = law.each(lambda block, _: block.cov(), size)
+        if law.known is not None:
+            cov *= np.isnan(law.known[:, None]) * np.isnan(law.known[:, :, None])
+        cov.flags.writeable = False
+        return cov.reshape(-1, *law.shape * 2)
 
     @property
     def sd(self) -> Array:
-        return self._shaped(np.sqrt(self._moments[1].diagonal(axis1=1, axis2=2)))
+        return self._shaped(np.sqrt(self._moments[1]))
+
+    @cached_property
+    def log_density(self) -> Array:
+        """Of each row's y under `prior`. On rows that it was not learned from, higher is better."""
+        if self._transforms:
+            raise InputError("log_density belongs to the posterior before its transform.")
+        return frozen(self._law.log_marginal())
 
     def quantile(self, level: Any) -> Array:
         """For several levels, with a first axis for them."""
@@ -87,12 +100,7 @@ class Posterior:
         refuse(~((levels > 0) & (levels < 1)), "level", "is not between 0 and 1", "Give a chance.", levels)
         if not levels.size:
             raise InputError("quantile needs at least one level.")
-        axes = range(math.prod(law.shape))
-        table = law.each(
-            lambda block, _: np.transpose(
-                [[block.quantile(a, p) for a in axes] for p in levels.flat], (2, 0, 1)
-            )
-        )
+        table = law.each(lambda block, _: np.stack([block.quantile(p) for p in levels.flat], axis=1))
         return law.exactly(table.swapaxes(0, 1)).reshape(*levels.shape, -1, *law.shape)
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:

@@ -58,9 +58,8 @@ class Signs:
             point = Updated(
                 DiscretePrior(null.reshape(1, *law.shape), [1]), law.data, torch.device(law.device)
             )
-            top, bottom = (
-                part.each(lambda block, _: block.log_marginal.cpu().numpy()) for part in (point, law)
+            ratio = np.exp(np.minimum(point.log_marginal() - law.log_marginal(), 0))[:, None] * np.ones(
+                len(null)
             )
-            ratio = np.exp(np.minimum(top - bottom, 0))[:, None] * np.ones(len(null))
             ratios.append(law.exactly(ratio, 1.0 * (law.known == null)))
         return np.concatenate(ratios, axis=1)
