@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from empbayes import testing as testing
     from empbayes.arrays import Array as Array
     from empbayes.arrays import refuse as refuse
+    from empbayes.denoising.conditional.shifted import ShiftedPrior as ShiftedPrior
     from empbayes.denoising.entry import denoise as denoise
     from empbayes.denoising.family import PriorFamily as PriorFamily
     from empbayes.denoising.normal_mixture import NormalMixturePrior as NormalMixturePrior
@@ -54,6 +55,7 @@ _HOMES = {
     "PerRow": "passes",
     "Problem": "problem",
     "Rows": "rows",
+    "ShiftedPrior": "denoising.conditional.shifted",
     "Simulation": "simulation",
     "Slopes": "slopes",
     "State": "model",

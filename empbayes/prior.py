@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from empbayes.arrays import Array, Mask, as_floats, frozen, refuse
+from empbayes.arrays import Array, Index, Mask, as_floats, frozen, refuse
 from empbayes.cells import distinct_labels, one_of_each
 from empbayes.denoising.mixtures import RowMixtures
 from empbayes.denoising.row_posteriors import RowPosteriors
@@ -17,6 +17,7 @@ from empbayes.errors import InputError
 from empbayes.rows import Rows
 
 if TYPE_CHECKING:
+    from empbayes.dataset import Dataset
     from empbayes.denoising.posterior import Posterior
     from empbayes.denoising.reading import Reader
     from empbayes.kernel import Kernel
@@ -52,6 +53,14 @@ class Prior(ABC):
 
     def given(self, **conditions: Any) -> Prior:
         """The prior for rows with this noise or these covariates: itself, if it depends on neither."""
+        return self
+
+    def for_data(self, data: Dataset) -> Prior:
+        """`given`, for checked rows."""
+        return self
+
+    def part(self, index: Index | slice, rows: int) -> Prior:
+        """The prior of some among `rows` rows: itself, unless each row has its own."""
         return self
 
 

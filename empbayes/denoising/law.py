@@ -95,7 +95,8 @@ class Updated(Law):
         index = rows if seen.all() else np.where(seen, np.arange(rows.start, rows.stop), self._stand_in)
         values = replace(self._values.take(index), known=None if self.known is None else self.known[rows])
         with self.data.naming_rows():
-            return self.prior.update(self._kernel, values, None if seen.all() else seen, self.device)
+            prior = self.prior.part(rows, self.rows)
+            return prior.update(self._kernel, values, None if seen.all() else seen, self.device)
 
 
 class Transformed(Law):

@@ -1,0 +1,1 @@
+"""Priors whose location and scale depend on covariates and on the noise level."""
