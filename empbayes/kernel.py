@@ -173,6 +173,10 @@ class Kernel(ABC):
         """Whether `tilter` has a closed form for normals seen through this link."""
         return False
 
+    def normal_noise(self, rows: Rows) -> tuple[Array, Array | None] | None:
+        """If the noise is normal: its standard errors, infinite where unseen, and any correlations."""
+        return None
+
     def tilter(self, rows: Rows, seen: Mask | None, link: Link, device: torch.device) -> Tilter:
         """Bayes' rule for these rows under normal components."""
         return QuadratureTilter(self, rows, seen, link, device)

@@ -119,6 +119,9 @@ class Normal(eb.Kernel):
     def is_conjugate(self, link: Link) -> bool:
         return not link.bent.any()
 
+    def normal_noise(self, rows: eb.Rows) -> tuple[Array, Array | None]:
+        return rows.columns["se"], rows.columns.get("corr")
+
     def tilter(self, rows: eb.Rows, seen: Mask | None, link: Link, device: torch.device) -> Tilter:
         if self.is_conjugate(link):
             return NormalTilter(rows, seen, device)
