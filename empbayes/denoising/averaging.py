@@ -22,6 +22,12 @@ NULL_FAVOUR = 1.2  # times the root of the rows, which raises the null share by 
 
 def averaged(survey: Survey, fits: list[Fitted]) -> tuple[NormalMixturePrior, list[tuple[float, Fitted]]]:
     """The prior, and the mixtures in it with their shares, largest first."""
+    mixture, members = blended(survey, fits)
+    return survey.prior(*mixture), members
+
+
+def blended(survey: Survey, fits: list[Fitted]) -> tuple[Components, list[tuple[float, Fitted]]]:
+    """The same as bare components, where a point is a normal with no covariance."""
     shares = softmax([fit.evidence for fit in fits])
     members = [(shares[k], fits[k]) for k in np.argsort(-shares) if shares[k] > LEAST_SHARE * shares.max()]
     members = [(share / sum(s for s, _ in members), fit) for share, fit in members]
@@ -42,7 +48,7 @@ def averaged(survey: Survey, fits: list[Fitted]) -> tuple[NormalMixturePrior, li
     points = np.array(list(at_points)).reshape(-1, survey.dimension)
     weights = np.append(list(at_points.values()), mixture.weights)
     covs = np.concatenate([np.zeros((len(points), *mixture.covs.shape[1:])), mixture.covs])
-    return survey.prior(weights, np.concatenate([points, mixture.means]), covs), members
+    return Components(weights, np.concatenate([points, mixture.means]), covs), members
 
 
 def _widened(survey: Survey, fit: Fitted) -> Components:

@@ -6,17 +6,34 @@ from empbayes.arrays import Array
 from empbayes.denoising.merging import merges
 from empbayes.denoising.mixture_fit import Components, Fitted, MixtureFit
 from empbayes.denoising.survey import Survey
+from empbayes.denoising.tilting import MAX_DIMENSION
+from empbayes.errors import InputError
 
 SIZES = 1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50, 64
 MOST_PARAMETERS = 200
 MOST_ATOMS = 300
+MOST_FREE_COORDINATES = 5
 OUT_OF_THE_RACE = 5.0  # nats of evidence
+
+
+def takes_free_mixtures(survey: Survey) -> bool:
+    closed_form = survey.problem.kernel.is_conjugate(survey.link)
+    return bool(survey.dimension <= (MOST_FREE_COORDINATES if closed_form else MAX_DIMENSION))
 
 
 def candidates(survey: Survey, points: Array) -> list[Fitted]:
     """The mixtures with these points, (p, d) on the link's real line, that are worth averaging."""
+    check_few_coordinates(survey)
     found: list[Fitted] = survey.remembered(("mixtures", points.tobytes()), lambda: _search(survey, points))
     return found
+
+
+def check_few_coordinates(survey: Survey) -> None:
+    if survey.dimension > MOST_FREE_COORDINATES:
+        raise InputError(
+            f"This prior takes at most {MOST_FREE_COORDINATES} coordinates; got {survey.dimension}. "
+            'Use prior="auto".'
+        )
 
 
 def one_normal(survey: Survey) -> Fitted:

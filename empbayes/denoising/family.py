@@ -13,6 +13,14 @@ class PriorFamily(ABC):
     def learn(self, survey: Survey) -> tuple[Prior, str]:
         """The prior behind moments, intervals and draws, and one line on what was chosen and why."""
 
+    def offers(self, survey: Survey) -> bool:
+        """Whether this family is worth comparing with others on these rows."""
+        return True
+
+    def sketch(self, survey: Survey) -> Prior:
+        """A prior that is good enough to compare families by, if one is much quicker to learn."""
+        return self.learn(survey)[0]
+
     def narrowed(self, survey: Survey) -> "tuple[PriorFamily, tuple[Score, ...]]":
         """For a family that chooses among others: its choice for these rows, and the scores behind it."""
         return self, ()

@@ -10,12 +10,18 @@ from typing import Any
 import numpy as np
 
 from empbayes.arrays import Array, Mask
+from empbayes.box import Box
+from empbayes.dataset import Dataset
+from empbayes.denoising.law import Updated
 from empbayes.denoising.link import Link
 from empbayes.denoising.normal_mixture import NormalMixturePrior
 from empbayes.denoising.tilting import Tilter
+from empbayes.errors import InputError
+from empbayes.kernel import Kernel
+from empbayes.labels import Labels
 from empbayes.model import MixingModel
 from empbayes.partition import typical
-from empbayes.prior import DiscretePrior
+from empbayes.prior import DiscretePrior, Prior
 from empbayes.problem import Problem
 from empbayes.progress import Bar
 from empbayes.rows import Rows
@@ -32,6 +38,33 @@ class Survey:
         self.link, self.dimension = Link(problem.box, null), problem.dimension
         self._memory: dict[Any, Any] = {}
 
+    def another(
+        self, kernel: Kernel, rows: Rows, box: Box, shape: tuple[int, ...], null: Array | None
+    ) -> Survey:
+        """Of other rows, as part of the same job."""
+        ours = self.problem
+        return Survey(
+            Problem(kernel, ours.objective, rows, box, ours.device, ours.rng), shape, null, self.bar
+        )
+
+    def on(self, rows: Rows) -> Survey:
+        """Of some of the rows."""
+        return self.another(self.problem.kernel, rows, self.problem.bounds, self.shape, self.null)
+
+    def coordinate(self, axis: int) -> Survey:
+        """Of one coordinate, in the rows that have it."""
+        kernel, rows = self.problem.kernel.coordinate(self.problem.rows, axis)
+        box, seen = self.problem.bounds, kernel.noisy(rows)
+        if not seen.any():
+            raise InputError(f"Coordinate {axis} (counting from 0) is in too few rows. Leave it out.")
+        null = None if self.null is None else self.null[[axis]]
+        return self.another(kernel, rows.take(seen), Box(box.low[[axis]], box.high[[axis]]), (), null)
+
+    def log_density(self, prior: Prior, rows: Rows) -> Array:
+        """Of other rows like these, under a prior."""
+        data = Dataset(self.problem.kernel, rows, self.shape, np.ones(len(rows), bool), Labels())
+        return Updated(prior, data, self.problem.device).log_marginal()
+
     def remembered(self, key: Any, work: Callable[[], Any]) -> Any:
         if key not in self._memory:
             self._memory[key] = work()
@@ -40,9 +73,9 @@ class Survey:
     @cached_property
     def rows(self) -> Rows:
         """On a line, bins that stand for all the rows. Otherwise the rows, or a sample of them."""
-        return self.problem.binned.rows if self.dimension == 1 else self._at_most(MOST_ROWS)
+        return self.problem.binned.rows if self.dimension == 1 else self.at_most(MOST_ROWS)
 
-    def _at_most(self, count: int) -> Rows:
+    def at_most(self, count: int) -> Rows:
         rows = self.problem.rows
         if len(rows) <= count:
             return rows
@@ -76,7 +109,7 @@ class Survey:
     def atoms(self) -> tuple[DiscretePrior, float]:
         """A rough NPMLE, and a log-likelihood of `rows` that no prior exceeds."""
         problem = (
-            self.problem.binned if self.dimension == 1 else self.problem.on(self._at_most(MOST_FOR_ATOMS))
+            self.problem.binned if self.dimension == 1 else self.problem.on(self.at_most(MOST_FOR_ATOMS))
         )
         free = problem.smooth or self.dimension == 1
         tol = float(np.clip(1 / self.count, 1e-6, 1e-3)) if self.dimension == 1 else 1e-2
@@ -98,12 +131,17 @@ class Survey:
         distances = (((points[:, None] - rows.centres) / rows.widths) ** 2).sum(axis=2)
         return np.asarray(rows.widths[(distances + 2 * np.log(rows.widths).sum(axis=1)).argmin(axis=1)])
 
-    def prior(self, weights: Array, means: Array, covs: Array) -> NormalMixturePrior:
-        """These components, with faint wide ones so that a row far from all others keeps its value."""
+    @property
+    def guards(self) -> tuple[Array, Array, Array]:
+        """The weights, centre and spreads of faint wide normals, by which a far row keeps its value."""
         centre, spread, _ = self.scales
         factors = np.array([3.0] if self.link.bent.all() else [4, 40, 4e3, 4e6])[:, None]
         spreads = np.where(self.link.bent, np.minimum(3 * spread, 2), factors * spread)
-        faint = 0.05 / (self.count + 10) * (factors[0, 0] / factors[:, 0]) ** 3
+        return 0.05 / (self.count + 10) * (factors[0, 0] / factors[:, 0]) ** 3, centre, spreads
+
+    def prior(self, weights: Array, means: Array, covs: Array) -> NormalMixturePrior:
+        """These components, and the guards."""
+        faint, centre, spreads = self.guards
         means = np.concatenate([means, np.tile(centre, (len(faint), 1))]).reshape(-1, *self.shape)
         covs = np.concatenate([covs, np.eye(self.dimension) * spreads[:, None] ** 2])
         weights = np.concatenate([weights / weights.sum(), faint])

@@ -16,9 +16,15 @@ from empbayes_plugins.kernels.student_t import StudentT
 from empbayes_plugins.objectives.l2 import L2
 from empbayes_plugins.objectives.likelihood import Likelihood
 from empbayes_plugins.priors.auto import Auto
+from empbayes_plugins.priors.clusters import Clusters
+from empbayes_plugins.priors.deconvolution import Deconvolution
 from empbayes_plugins.priors.discrete import Discrete
-from empbayes_plugins.priors.normal import NormalFamily
+from empbayes_plugins.priors.mixtures import Mixtures
+from empbayes_plugins.priors.normal import Factors, Isotropic, NormalFamily
+from empbayes_plugins.priors.patterns import Patterns
+from empbayes_plugins.priors.product import Product
 from empbayes_plugins.priors.smooth import Smooth
+from empbayes_plugins.priors.subspace import Subspace
 from empbayes_plugins.priors.unimodal import Unimodal
 
 
@@ -50,8 +56,16 @@ def empbayes_objectives() -> dict[str, type[eb.Objective]]:
 def empbayes_priors() -> dict[str, type[eb.PriorFamily]]:
     return {
         "auto": Auto,
+        "mixtures": Mixtures,
         "smooth": Smooth,
         "unimodal": Unimodal,
         "normal": NormalFamily,
         "discrete": Discrete,
+        "isotropic": Isotropic,
+        "factors": Factors,
+        "clusters": Clusters,
+        "deconvolution": Deconvolution,
+        "subspace": Subspace,
+        "product": Product,
+        "patterns": Patterns,
     }

@@ -182,4 +182,4 @@ def _root(covs: Tensor) -> Tensor:
     """R with R Rᵀ = covs, which may be singular."""
     scales = covs.diagonal(dim1=-2, dim2=-1).clamp(min=1e-300).sqrt()
     values, vectors = torch.linalg.eigh((covs / scales[..., None] / scales[..., None, :]).clamp(-1, 1))
-    return scales[..., None] * vectors * values.clamp(min=0).sqrt()[..., None, :]
+    return torch.mul(vectors, scales[..., None] * values.clamp(min=0).sqrt()[..., None, :])

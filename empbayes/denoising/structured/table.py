@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array, Mask
+from empbayes.arrays import Mask
 from empbayes.errors import InputError
 from empbayes.rows import Rows
 
@@ -58,7 +58,7 @@ class Table:
         """How many different noises there are: one, or one for each row."""
         return len(self.variances if self.covs is None else self.covs)
 
-    def tensor(self, values: Array) -> Tensor:
+    def tensor(self, values: Any) -> Tensor:
         return torch.tensor(values, device=self.y.device)
 
     def take(self, index: Any) -> Table:

@@ -1,25 +1,56 @@
-"""Mixtures of normals of every size, with and without a point mass, averaged by their evidence."""
+"""The default: the family that best predicts rows that it has not seen."""
 
-import math
+from functools import cache, partial
+
+import numpy as np
 
 import empbayes as eb
-from empbayes.denoising.averaging import averaged, described, spike_points
-from empbayes.denoising.candidates import candidates, one_normal
+from empbayes.arrays import Array, Index
+from empbayes.denoising.candidates import takes_free_mixtures
+from empbayes.denoising.race import Score, race
+from empbayes.denoising.structured.bench import suits
+from empbayes_plugins.priors.clusters import Clusters
+from empbayes_plugins.priors.deconvolution import Deconvolution
+from empbayes_plugins.priors.mixtures import Mixtures
+from empbayes_plugins.priors.normal import Factors, Isotropic, NormalFamily
+from empbayes_plugins.priors.patterns import Patterns
+from empbayes_plugins.priors.product import Product
+from empbayes_plugins.priors.subspace import Subspace
 
-EVEN_ODDS_ROWS = 2000
+FEWEST_TO_RACE = 50  # rows; on fewer, averaging by evidence is steadier than holding any out
 
 
 class Auto(eb.PriorFamily):
-    """The default. Choosing one model is fragile, above all between a point mass and none, so it averages."""
+    """Averaged mixtures for one or two coordinates. For more, the structure with the best held-out score."""
+
+    def narrowed(self, survey: eb.Survey) -> tuple[eb.PriorFamily, tuple[Score, ...]]:
+        rows = survey.problem.rows
+        if survey.dimension <= 2 or (len(rows) < FEWEST_TO_RACE and takes_free_mixtures(survey)):
+            return Mixtures(), ()
+        families = _families(survey)
+
+        @cache
+        def fold(train: bytes) -> eb.Survey:
+            return survey.on(rows.take(np.frombuffer(train, np.intp)))
+
+        def held_out(family: eb.PriorFamily, train: Index, test: Index) -> Array | None:
+            seen = fold(train.tobytes())
+            return survey.log_density(family.sketch(seen), rows.take(test)) if family.offers(seen) else None
+
+        contenders = {name: partial(held_out, family) for name, family in families.items()}
+        scores = race(contenders, rows.weights, survey.problem.rng)
+        return families[scores[0].name], scores
 
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
-        points = spike_points(survey)
-        fits = list(candidates(survey, points[:0]))
-        # Small effects look like exact nulls, and a false point mass shrinks their intervals to nothing. So
-        # it starts behind when rows are few, and cannot beat one normal by being simpler: it must fit better.
-        handicap, plain = 2 * math.log(max(EVEN_ODDS_ROWS / survey.count, 1)), one_normal(survey)
-        for fit in candidates(survey, points) if len(points) else []:
-            earned = plain.evidence + 2 * max(fit.log_likelihood - plain.log_likelihood - 1.5, 0)
-            fits.append(fit._replace(evidence=min(fit.evidence, earned) - handicap))
-        prior, members = averaged(survey, fits)
-        return prior, described(members)
+        return self.narrowed(survey)[0].learn(survey)
+
+
+def _families(survey: eb.Survey) -> dict[str, eb.PriorFamily]:
+    """Simplest first."""
+    products = {"shared product": Product(shared=True), "product": Product()}
+    free = {"mixtures": Mixtures()} if takes_free_mixtures(survey) else {}
+    if not suits(survey):
+        return {**(free or products)}
+    normals = {"isotropic": Isotropic(), "factors": Factors(), "normal": NormalFamily()}
+    groups = {"clusters": Clusters(), "subspace": Subspace(), "patterns": Patterns()}
+    return {**normals, **products, **groups, "deconvolution": Deconvolution(), **free}

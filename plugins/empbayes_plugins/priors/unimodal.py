@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 import empbayes as eb
 from empbayes.arrays import Array, as_floats
 from empbayes.denoising.averaging import null_favour
+from empbayes.denoising.candidates import check_few_coordinates
 from empbayes.denoising.normal_mixture import components
 from empbayes.weights import best_weights
 
@@ -23,6 +24,7 @@ class Unimodal(eb.PriorFamily):
         self.mode = mode
 
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
+        check_few_coordinates(survey)
         mode = (
             survey.null
             if self.mode is None

@@ -1,0 +1,97 @@
+"""Fit one normal to rows with their own noise, by scoring steps that are each followed by shrinkage.
+
+With p a row's pull and W the mean stiffness, Σ + W⁻¹ (mean(p pᵀ) − W) W⁻¹ is unbiased for the covariance
+under shared noise, whatever Σ it starts from. Unequal noise rescales each entry of that step.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from empbayes.arrays import Array
+from empbayes.denoising.structured.algebra import cost, inverted
+from empbayes.denoising.structured.covariance import Estimate, Form, shrunk
+from empbayes.denoising.structured.factor_mixture import Normal
+from empbayes.denoising.structured.table import Table
+from empbayes.threads import in_parallel
+
+MAX_STEPS = 20
+
+
+class Sums(NamedTuple):
+    """Over the rows, under one normal."""
+
+    log_likelihood: Array
+    pull: Array
+    pulls: Array  # outer products
+    stiffness: Array
+    diagonals: Array  # outer products of the stiffness's diagonal
+
+
+def summed(table: Table, normal: Normal) -> Sums:
+    pieces = table.pieces(cost(table, normal.factors.shape[1]))
+
+    def work(index: int) -> list[Array]:
+        solved, weights = normal.solved(pieces[index]), pieces[index].weights
+        pull, (stiffness, diagonal) = solved.pull[0], solved.stiffness(weights)
+        pairs = (diagonal.T * (weights if len(diagonal) > 1 else weights.sum())) @ diagonal
+        found = solved.log_marginal[0] @ weights, weights @ pull, (pull.T * weights) @ pull, stiffness, pairs
+        return [part.cpu().numpy() for part in found]
+
+    return Sums(*(np.sum(parts, axis=0) for parts in zip(*in_parallel(work, len(pieces)), strict=True)))
+
+
+def stepped(
+    normal: Normal, sums: Sums, count: float, form: Form, means: int = 1, length: float = 1
+) -> Normal:
+    """`means` is how many means these rows pay for. With none, the normal's own stays where it is."""
+    cov, dimension = normal.cov, len(normal.mean)
+    # A coordinate that no row has seen gets a trace of a row that agrees with the normal.
+    own = sums.stiffness.diagonal()
+    unseen = own < 1e-9 / cov.diagonal()
+    trace = np.diag(unseen * 0.5 / cov.diagonal())
+    stiffness, pulls = (sums.stiffness + trace) / count, sums.pulls + trace
+    marginal = inverted(torch.from_numpy(stiffness))[0].numpy()
+    if means:
+        pulls = pulls - np.outer(sums.pull, sums.pull) / count
+    own = stiffness.diagonal()
+    unequal = np.maximum(sums.diagonals / count / own / own[:, None], 0.1 + 0.9 * np.eye(dimension))
+    pairs = max((unequal.sum() - unequal.trace()) / (dimension * (dimension - 1)), 1)
+    free = max(count - means * pairs, 0.5)
+    change = marginal @ (pulls / free - stiffness) @ marginal / unequal
+    noise = marginal - cov + 1e-9 * np.diag(marginal.diagonal())
+    estimate = Estimate(cov + length * change, noise, free * pairs, free * unequal.diagonal(), count)
+    start = cov.diagonal() if form == "full" else normal.variances
+    variances, factors = shrunk(estimate, form, start)
+    return Normal(normal.mean + length * bool(means) * (marginal @ sums.pull) / count, variances, factors)
+
+
+def refined(table: Table, normal: Normal, form: Form, steps: int = MAX_STEPS, means: int = 1) -> Normal:
+    """The first step brings the normal into this form. Later ones are kept only if they fit better."""
+    count = table.count
+    normal = stepped(normal, summed(table, normal), count, form, means)
+    if steps == 1 or table.noises == 1:
+        return normal
+    sums, length = summed(table, normal), 1.0
+    for _ in range(steps - 1):
+        trial = stepped(normal, sums, count, form, means, length)
+        found = summed(table, trial)
+        gain = float(found.log_likelihood - sums.log_likelihood)
+        if gain > 0:
+            normal, sums = trial, found
+        else:
+            length /= 2
+        if abs(gain) < 0.5 + 1e-3 * len(table) or length < 0.2:
+            break
+    return normal
+
+
+def widened(table: Table, normal: Normal) -> Normal:
+    """By what is unsure about its mean, were any one row left out."""
+    rows = (table.weights @ table.seen.expand_as(table.y)).cpu().numpy()
+    plain = Normal.diagonal(normal.mean, normal.variances)
+    information = summed(table, plain).stiffness.diagonal() * np.maximum(rows - 1, 0.2) / (rows + 1e-300)
+    unsure = np.where(rows > 0, 1 / (information + 1e-300), 0)
+    stretch = np.sqrt(1 + 1 / max(table.count - 1, 1))
+    return Normal(normal.mean, normal.variances + unsure, stretch * normal.factors)

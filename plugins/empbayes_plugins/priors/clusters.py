@@ -1,0 +1,160 @@
+"""A few clusters of one width, which may be none: too many are fitted by EM, and then merged."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import empbayes as eb
+from empbayes.arrays import check_count
+from empbayes.denoising.structured.algebra import Dense, inverted
+from empbayes.denoising.structured.bench import Bench
+from empbayes.denoising.structured.factor_mixture import Normal
+from empbayes.denoising.structured.normal_fit import refined
+from empbayes.denoising.structured.table import Table
+
+MOST_CLUSTERS = 150
+LOSSES = 3  # merges in a row that make it clearly worse, before the search ends
+
+
+class _State(NamedTuple):
+    sizes: Tensor  # (K,)
+    centres: Tensor  # (K, d), from the overall mean
+    information: Tensor  # (K, d): the precision of each centre
+    within: Normal
+    log_likelihood: float = 0.0
+
+    @property
+    def score(self) -> float:
+        """The likelihood less a price for each centre, near that of Laplace's method."""
+        price = 0.5 * (self.centres.shape[1] + 1) * (1 + self.sizes.log1p()).sum()
+        return self.log_likelihood - float(price)
+
+
+class Clusters(eb.PriorFamily):
+    """Points, or normals that share a diagonal covariance. `count` fixes their number."""
+
+    def __init__(self, count: int | None = None) -> None:
+        if count is not None:
+            check_count("count", count, 1)
+        self.count = count
+
+    def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
+        bench = Bench.of(survey)
+        fit = _Fit(bench)
+        state = fit.settled(bench.table, self._searched(bench, fit), 20)
+        # A centre is as unsure as it would be without the row at hand.
+        left = (state.information - fit.between) * (1 - 1 / state.sizes[:, None]).clamp(min=0)
+        unsure = (1 / (left + fit.between)).cpu().numpy()
+        normals = [
+            Normal.diagonal(state.within.mean + centre, state.within.variances + extra)
+            for centre, extra in zip(state.centres.cpu().numpy(), unsure, strict=True)
+        ]
+        prior = bench.prior(state.sizes.cpu().numpy(), normals)
+        return prior, f"{len(normals)} cluster{'s' * (len(normals) > 1)} of one width"
+
+    def _searched(self, bench: Bench, fit: "_Fit") -> _State:
+        table, fewest = bench.searched, self.count or 1
+        first = max(min(int(2.5 * len(table) ** 0.5), len(table) // 3, MOST_CLUSTERS), fewest)
+        best = state = fit.settled(table, fit.started(*bench.groups(first)), 3)
+        losses = 0
+        while len(state.sizes) > fewest and losses < LOSSES:
+            merges = min(1 + len(state.sizes) // 12, len(state.sizes) - fewest)
+            before = state
+            state = fit.settled(table, _merged(state, merges), 2 if merges > 1 else 4)
+            if self.count or state.score > best.score:
+                best = state
+            losses = losses + 1 if state.score < min(before.score, best.score - 30) else 0
+        return best
+
+
+class _Fit:
+    def __init__(self, bench: Bench) -> None:
+        self._rng, self._overall = bench.survey.problem.rng, bench.normal("diagonal")
+        self._mean = bench.table.tensor(self._overall.mean)
+        self.between = bench.table.tensor(1 / self._overall.variances)  # the centres' prior precision
+
+    def started(self, table: Table, shares: Tensor) -> _State:
+        state = _State(shares, shares, shares, self._overall)
+        for _ in range(2):
+            state = self._with_width(
+                table, self._centred(table, shares, state.within, _Rows(table, state.within)), shares
+            )
+        return state
+
+    def settled(self, table: Table, state: _State, steps: int) -> _State:
+        """EM, where the width is refitted after every third step and the last."""
+        rows = _Rows(table, state.within)
+        for step in range(steps):
+            terms = rows.log_terms(state.centres) + (state.sizes / state.sizes.sum()).log()[:, None]
+            top = terms.amax(dim=0)
+            shares = terms.sub_(top).clamp_(min=-60).exp_()
+            total = shares.sum(dim=0)
+            value = float((top + total.log()) @ table.weights)
+            shares = shares.div_(total)[shares @ table.weights > 0.3 * table.weights.min()]
+            done = step == steps - 1 or (step > 0 and abs(value - state.log_likelihood) < 0.3)
+            state = self._centred(table, shares, state.within, rows)._replace(log_likelihood=value)
+            if done or step % 3 == 2:
+                state = self._with_width(table, state, shares)
+                if done:
+                    break
+                rows = _Rows(table, state.within)
+        return state
+
+    def _centred(self, table: Table, shares: Tensor, within: Normal, rows: "_Rows") -> _State:
+        weights = shares * table.weights
+        centres, information = rows.centres(weights, self.between)
+        return _State(weights.sum(dim=1), centres, information, within)
+
+    def _with_width(self, table: Table, state: _State, shares: Tensor) -> _State:
+        """From each row's distance to a centre drawn by its shares."""
+        below = shares.cumsum(dim=0) < table.tensor(self._rng.random(len(table)))
+        chosen = below.sum(dim=0).clamp_(max=len(shares) - 1)
+        lags = Table(table.y - state.centres[chosen], table.seen, table.variances, table.covs, table.weights)
+        paid = round(float((1 - self.between / state.information).mean(dim=1).sum()))
+        within = refined(lags, state.within, "diagonal", 1, max(paid, 1))
+        return state._replace(within=within._replace(mean=self._overall.mean))
+
+
+class _Rows:
+    """With one width, a row's likelihood is quadratic in the centre, so that EM is matrix products."""
+
+    def __init__(self, table: Table, within: Normal) -> None:
+        solved = within.solved(table)
+        self._log_marginal, self._pull = solved.log_marginal[0], solved.pull[0]
+        self._full = isinstance(solved, Dense)
+        self._stiffness = (
+            solved.inverse[0].flatten(1) if isinstance(solved, Dense) else solved.stiffness(table.weights)[1]
+        )
+
+    def log_terms(self, centres: Tensor) -> Tensor:
+        squares = (centres[:, :, None] * centres[:, None]).flatten(1) if self._full else centres**2
+        return torch.addmm(self._log_marginal - 0.5 * squares @ self._stiffness.T, centres, self._pull.T)
+
+    def centres(self, weights: Tensor, between: Tensor) -> tuple[Tensor, Tensor]:
+        """Their posterior means and precisions."""
+        shared = len(self._stiffness) == 1
+        total, pull = (
+            (weights.sum(dim=1, keepdim=True) if shared else weights) @ self._stiffness,
+            weights @ self._pull,
+        )
+        if not self._full:
+            return pull / (total + between), total + between
+        covs = inverted(total.reshape(len(total), len(between), -1) + torch.diag(between))[0]
+        return (covs @ pull[:, :, None])[:, :, 0], 1 / covs.diagonal(dim1=1, dim2=2)
+
+
+def _merged(state: _State, merges: int) -> _State:
+    """The pairs whose centres are hardest to tell apart, each as one."""
+    sizes, centres, information = (part.clone() for part in state[:3])
+    losses = ((centres[:, None] - centres) ** 2 / (1 / information[:, None] + 1 / information)).sum(dim=2)
+    losses.fill_diagonal_(np.inf)
+    kept = torch.ones_like(sizes, dtype=torch.bool)
+    for _ in range(merges):
+        one, other = divmod(int(losses.argmin()), len(sizes))
+        share = information[other] / (information[one] + information[other])
+        centres[one] = centres[one].lerp(centres[other], share)
+        sizes[one], kept[other] = sizes[one] + sizes[other], False
+        losses[[one, other]] = losses[:, [one, other]] = np.inf
+    return _State(sizes[kept], centres[kept], information[kept], state.within)

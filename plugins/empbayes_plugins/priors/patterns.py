@@ -1,0 +1,85 @@
+"""Effects shared across conditions: covariance patterns at many scales (Urbut and others 2019)."""
+
+import math
+
+import numpy as np
+import torch
+from scipy.cluster.hierarchy import ward
+from scipy.spatial.distance import squareform
+
+import empbayes as eb
+from empbayes.arrays import Array
+from empbayes.denoising.structured.bench import Bench, cut
+from empbayes.denoising.structured.deconvolving import deconvolved, started
+from empbayes.denoising.structured.factor_mixture import FactorMixturePrior, Normal
+from empbayes.denoising.structured.table import Table
+from empbayes.weights import best_weights
+
+MOST_SCALES = 12
+MOST_LONE = 50  # conditions that get a pattern of their own
+MOST_ROWS = 10_000
+LEARNED = 1, 2, 3, 5, 8
+
+
+class Patterns(eb.PriorFamily):
+    """Normals about the null: no effect, independent, equal or related effects, one condition, or learned."""
+
+    def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
+        bench = Bench.of(survey)
+        table, (centre, spread, noise) = bench.whole.take(slice(MOST_ROWS)), survey.scales
+        centre = centre if survey.null is None else survey.null
+        z = table.seen * (table.y - table.tensor(centre)) / table.variances.sqrt().clamp(min=1e-300)
+        patterns = [*_canonical(centre, spread, noise, z), *_learned(table, centre, z)]
+        # No variance is exactly zero: a false point mass would shrink intervals to nothing.
+        least = noise**2 * (table.count * survey.dimension) ** -0.5
+        reach = float((table.seen * (table.y - table.tensor(centre)) / table.tensor(noise)).abs().max())
+        normals = [Normal.diagonal(centre, least)]
+        for pattern in patterns:
+            relative = pattern.cov.diagonal() / noise**2
+            # The smallest scale is one that all conditions together can just tell from none.
+            low = 0.7 * math.sqrt(relative.max() / relative.sum()) ** 0.5
+            high = max(reach / 2, low)
+            for scale in np.geomspace(low, high, min(2 + int(1.5 * math.log2(high / low)), MOST_SCALES)):
+                stretch = scale / math.sqrt(relative.max())
+                normals.append(
+                    Normal(centre, least + stretch**2 * pattern.variances, stretch * pattern.factors)
+                )
+        terms = FactorMixturePrior.of(np.ones(len(normals)), normals).log_terms(table)
+        likelihoods = (terms - terms.amax(dim=0)).clamp(min=-200).exp().cpu().numpy()
+        weights = best_weights(likelihoods, table.weights.cpu().numpy() / table.count, 1 / len(table))
+        used = np.flatnonzero(weights > 1e-8)
+        choice = f"{len(used)} scaled patterns; {weights[0]:.0%} of rows have about no effect"
+        return bench.prior(weights[used], [normals[k] for k in used]), choice
+
+
+def _canonical(centre: Array, spread: Array, noise: Array, z: torch.Tensor) -> list[Normal]:
+    dimension = len(centre)
+    # Conditions share a unit unless their spreads say otherwise.
+    unit = np.ones(dimension) if spread.max() < 4 * spread.min() else spread
+    related = [Normal(centre, (1 - r) * unit**2, math.sqrt(r) * unit[:, None]) for r in (0, 0.5, 0.85, 1)]
+    largest, where = z.abs().max(dim=1)
+    strong = where[largest > math.sqrt(2 * math.log(20 * dimension))].cpu().numpy()
+    counts = np.bincount(strong, minlength=dimension)
+    lone = [axis for axis in np.argsort(-counts)[:MOST_LONE] if counts[axis]]
+    return related + [Normal.diagonal(centre, noise**2 * np.eye(dimension)[axis]) for axis in lone]
+
+
+def _learned(table: Table, centre: Array, z: torch.Tensor) -> list[Normal]:
+    """Normals about the centre, fitted to the rows with clear effects and started from their directions."""
+    seen = table.seen.sum(dim=1)
+    strong = torch.nonzero((z**2).sum(dim=1) > seen + 3 * (2 * seen).sqrt())[:1000, 0]
+    if len(strong) < 10:
+        return []
+    table, directions = table.take(strong), torch.nn.functional.normalize(z[strong].clamp(-1e100, 1e100))
+    overall = Normal.diagonal(
+        centre, ((table.y - table.tensor(centre)) ** 2).mean(dim=0).cpu().numpy() + 1e-300
+    )
+    apart = (1 - (directions @ directions.T) ** 2).clamp(min=0).sqrt().cpu().numpy()
+    tree, fits = ward(squareform(apart, checks=False)), []
+    for count in LEARNED:
+        fits.append(deconvolved(table, *started(table, cut(table, tree, count), overall, 0), 4, 0))
+        if len(fits) > 1 and fits[-1].score < fits[-2].score:
+            break
+    normals = max(fits, key=lambda fit: fit.score).normals
+    # Strong rows were picked partly for their noise, so each pattern also enters without its diagonal.
+    return normals + [n._replace(variances=0 * n.variances) for n in normals if n.factors.any()]

@@ -1,0 +1,60 @@
+"""Any shape within the strongest few directions, and a normal outside them."""
+
+import numpy as np
+import torch
+
+import empbayes as eb
+from empbayes.arrays import check_count
+from empbayes.box import Box
+from empbayes.denoising.averaging import blended
+from empbayes.denoising.candidates import MOST_FREE_COORDINATES, candidates
+from empbayes.denoising.structured.algebra import cost, inverted, times
+from empbayes.denoising.structured.bench import Bench
+from empbayes.denoising.structured.factor_mixture import Normal
+from empbayes.denoising.structured.normal_fit import widened
+from empbayes.denoising.survey import MOST_ROWS
+
+MOST_DIRECTIONS = 3  # by default; in more, few mixtures can be told from a normal
+
+
+class Subspace(eb.PriorFamily):
+    """The smooth prior inside a learned subspace of at most `dimension` directions."""
+
+    def __init__(self, dimension: int = MOST_DIRECTIONS) -> None:
+        check_count("dimension", dimension, 1)
+        if dimension > MOST_FREE_COORDINATES:
+            raise eb.InputError(f"dimension must be at most {MOST_FREE_COORDINATES}; got {dimension}.")
+        self.dimension = dimension
+
+    def offers(self, survey: eb.Survey) -> bool:
+        return bool(Bench.of(survey).normal("factors").factors.size)
+
+    def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
+        bench = Bench.of(survey)
+        normal = widened(bench.table, bench.normal("factors"))
+        inside, rest = np.split(normal.factors, [self.dimension], axis=1)
+        if not inside.size:
+            return bench.prior(np.ones(1), [normal]), "one normal, as no direction stands out"
+        inner = _within(bench, inside, normal._replace(factors=rest))
+        mixture = blended(inner, candidates(inner, np.empty((0, inner.dimension))))[0]
+        normals = [
+            Normal(normal.mean + inside @ mean, normal.variances, np.hstack([inside @ root, rest]))
+            for mean, root in zip(mixture.means, np.linalg.cholesky(mixture.covs), strict=True)
+        ]
+        choice = f"a smooth prior in {inner.dimension} direction{'s' * (inner.dimension > 1)}, normal outside"
+        return bench.prior(mixture.weights, normals), choice
+
+
+def _within(bench: Bench, directions: eb.Array, outside: Normal) -> eb.Survey:
+    """Each row's estimate of its place in the subspace, and that estimate's covariance."""
+    table, count = bench.table.take(slice(MOST_ROWS)), directions.shape[1]
+    basis, places, covs = table.tensor(directions), [], []
+    for piece in table.pieces(cost(table, count + outside.factors.shape[1])):
+        solved = outside.solved(piece)
+        cov = inverted(solved.along(basis) + 1e-4 * table.tensor(np.eye(count)))[0]
+        places.append(times(cov, solved.pull[0] @ basis))
+        covs.append(cov.expand(len(piece), -1, -1))
+    kernel = bench.survey.problem.kernel
+    rows = kernel.check(torch.cat(places).cpu().numpy(), {"cov": torch.cat(covs).cpu().numpy()})
+    rows = eb.Rows(rows.y, rows.columns, table.weights.cpu().numpy())
+    return bench.survey.another(kernel, rows, Box.check(None, count), (count,), None)
