@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from empbayes import testing as testing
     from empbayes.arrays import Array as Array
     from empbayes.arrays import refuse as refuse
+    from empbayes.denoising.conditional.prior import ConditionalPrior as ConditionalPrior
     from empbayes.denoising.conditional.shifted import ShiftedPrior as ShiftedPrior
     from empbayes.denoising.entry import denoise as denoise
     from empbayes.denoising.family import PriorFamily as PriorFamily
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Array": "arrays",
     "AtomStrategy": "strategy",
+    "ConditionalPrior": "denoising.conditional.prior",
     "ConvergenceError": "errors",
     "DiscretePrior": "prior",
     "Fit": "result",

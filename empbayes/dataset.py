@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from empbayes.arrays import Array, Mask, as_floats, per_row, refuse
+from empbayes.arrays import Array, Index, Mask, as_floats, per_row, refuse
 from empbayes.collapsing import collapsed
+from empbayes.denoising.conditional.covariates import Covariates
 from empbayes.errors import InputError, KernelFault, unknown
 from empbayes.kernel import Kernel
 from empbayes.labels import Labels
@@ -29,6 +30,7 @@ class Dataset:
     noisy: Mask  # the row has a likelihood
     labels: Labels
     given: frozenset[str] = frozenset()  # the columns that the user named
+    covariates: Covariates | None = None
 
     @classmethod
     def check(
@@ -81,6 +83,11 @@ class Dataset:
     def select(self, mask: Mask) -> Rows:
         return self.rows if mask.all() else self.rows.take(mask)
 
+    def take(self, index: Index) -> Dataset:
+        """Some of the rows, without their labels and covariates."""
+        rows = replace(self.rows.take(index), known=None if self.known is None else self.known[index])
+        return Dataset(self.kernel, rows, self.theta_shape, self.noisy[index], Labels(), self.given)
+
     def check_prior_shape(self, shape: tuple[int, ...]) -> None:
         if math.prod(self.theta_shape) != math.prod(shape):
             given, needed = (", ".join(["rows", *map(str, each)]) for each in (self.theta_shape, shape))
@@ -91,6 +98,8 @@ class Dataset:
         self.labels.check_columns("y", new.labels)
         for name in sorted(self.given - new.given - {"se", "cov", "corr"}):
             raise InputError(f"The fitted rows had {name}, so new rows need it too.")
+        if new.covariates and not self.covariates:
+            raise InputError("The fitted rows had no covariates, so new rows take none.")
 
     def to_fit(self) -> Rows:
         """The rows that a prior is learned from, with repeats collapsed."""

@@ -1,9 +1,8 @@
 """`eb.denoise`: one call from rows to their posteriors."""
 
 import math
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from contextlib import closing
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,11 +10,15 @@ import torch
 from empbayes import config, registry
 from empbayes.box import Box
 from empbayes.dataset import Dataset
+from empbayes.denoising.conditional.choosing import conditioned
+from empbayes.denoising.conditional.options import noise_allowed, remarks
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.learned import Learned, given, read_null
+from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.reading import Reader
 from empbayes.denoising.survey import Survey
+from empbayes.denoising.work import Work
 from empbayes.errors import InputError
 from empbayes.noise.quadrature import is_additive
 from empbayes.prior import Prior
@@ -25,7 +28,19 @@ from empbayes.result import Fit
 from empbayes.settings import Settings
 from empbayes.threads import single_threaded_libraries
 
-KEYWORDS = ("kernel", "prior", "null", "df", "weights", "bounds", "seed", "device", "progress")
+KEYWORDS = (
+    "kernel",
+    "prior",
+    "null",
+    "df",
+    "weights",
+    "bounds",
+    "seed",
+    "device",
+    "progress",
+    "covariates",
+    "use_noise",
+)
 
 
 def denoise(
@@ -34,6 +49,8 @@ def denoise(
     kernel: Any = "normal",
     prior: Any = "auto",
     null: Any = "auto",
+    covariates: Any = None,
+    use_noise: bool | None = None,
     weights: Any = None,
     bounds: Any = None,
     seed: int = 0,
@@ -48,6 +65,9 @@ def denoise(
     prior: a family ("auto", "smooth", "unimodal", "normal" or "discrete"), or a prior to use as it is.
     null: the value that theta may equal exactly; by default 0 for a location kernel, and none otherwise.
         None says that no value is exactly null; "empirical" learns the null z-scores' centre and spread.
+    covariates: numbers or group labels for each row, which the prior's location and scale may depend on.
+    use_noise: whether they depend on the noise level too. By default, if held-out likelihood favours that
+        and the errors are neither estimated nor computed from y.
     """
     settings = Settings(seed=seed, device=device)
     kernel = config.part("kernel", kernel)
@@ -55,58 +75,69 @@ def denoise(
         raise InputError(f'The kernel has a column named "{name}", which is a keyword of denoise. Rename it.')
     prior = prior.prior if isinstance(prior, Fit) else prior
     family = prior if isinstance(prior, Prior | PriorFamily) else registry.build("prior", prior)
-    reader = Reader.learn(
-        kernel, y, weights, columns, isinstance(null, str) and null == "empirical", KEYWORDS
-    )
-    data = reader.read(y, weights, columns, KEYWORDS)
+    empirical = isinstance(null, str) and null == "empirical"
+    reader = Reader.learn(kernel, y, weights, columns, empirical, KEYWORDS)
+    data = reader.read(y, weights, {**columns, "covariates": covariates}, KEYWORDS)
     dimension = math.prod(data.theta_shape)
     box = Box.check(bounds, dimension).within(data.kernel.theta_box(dimension))
     where = torch.device(settings.device)
     if isinstance(family, Prior):
-        if bounds is not None:
-            raise InputError("bounds shape a prior as it is learned. A given prior has its own.")
+        if bounds is not None or use_noise is not None:
+            name = "use_noise shapes" if bounds is None else "bounds shape"
+            raise InputError(f"{name} a prior as it is learned. A given prior has its own.")
         return given(family, reader, data, box, null, where)
+    use_noise = noise_allowed(use_noise, reader, data, box)
+    reader = reader.noticing_counts(data, repair=not use_noise)
+    if reader.count_errors is not None:
+        data = reader.read(y, weights, {**columns, "covariates": covariates}, KEYWORDS)
+    if reader.origin is not None and not use_noise:
+        use_noise = False
     with (
         single_threaded_libraries(),
         closing(Bar(progress, "Learning the prior: step {n}, {elapsed}")) as bar,
     ):
-        learned = _learn(family, reader, data, box, null, _Work(where, np.random.default_rng(seed), bar))
-    return learned.posterior(data)
+        work = Work(where, np.random.default_rng(seed), bar)
+        learned, own = _learn(family, reader, data, box, null, use_noise, work, seed)
+    return learned.posterior(data, own)
 
 
-class _Work(NamedTuple):
-    device: torch.device
-    rng: np.random.Generator
-    bar: Bar
-
-    @contextmanager
-    def problem(self, data: Dataset, box: Box) -> Iterator[Problem]:
-        likelihood = config.part("objective", "likelihood")
-        with (
-            data.naming_rows(),
-            closing(Problem(data.kernel, likelihood, data.to_fit(), box, self.device, self.rng)) as problem,
-        ):
-            yield problem
-
-
-def _learn(family: PriorFamily, reader: Reader, data: Dataset, box: Box, null: Any, work: _Work) -> Learned:
+def _learn(
+    family: PriorFamily,
+    reader: Reader,
+    data: Dataset,
+    box: Box,
+    null: Any,
+    use_noise: bool | None,
+    work: Work,
+    seed: int,
+) -> tuple[Learned, Prior | None]:
+    """With the fitted rows' own prior, if it differs from that of new rows like them."""
+    nulls: tuple[Prior, ...] | PendingNulls | None = None
     with work.problem(data, box) as problem:
         is_location = _is_location(problem)
         value, exact = read_null(null, data, box, is_location)
-        parts = data.coordinates() if exact else []
-        survey = Survey(problem, data.theta_shape, value if exact else None, work.bar)
+        point = value if exact else None
+        if point is not None and len(point) > 1:
+            data.kernel.coordinate(data.rows.take(slice(1)), 0)  # a kernel that cannot must say so now
+            nulls = PendingNulls((family, data), box, point, is_location, work.device, seed)
+        survey = Survey(problem, data.theta_shape, point, work.bar)
         chosen, scores = family.narrowed(survey)
-        prior, choice = chosen.learn(survey)
-        null_priors = [family.learn_null(survey)] if len(parts) == 1 else []
-    if len(parts) > 1 and value is not None:
-        for axis, part in enumerate(parts):
-            with work.problem(part, Box(box.low[[axis]], box.high[[axis]])) as problem:
-                null_priors.append(family.learn_null(Survey(problem, (), value[[axis]], work.bar)))
-    for each in (prior, *null_priors):
+        # Its own generator leaves the plain prior the same whether or not side information was tried.
+        aside = work._replace(rng=np.random.default_rng([seed, 1]))
+        found, side_scores = conditioned(family, chosen, data, point, use_noise, aside)
+        prior, choice = chosen.learn(survey) if found is None else (found.prior, found.choice)
+        if point is not None and len(point) == 1:
+            nulls = (family.learn_null(survey),)
+    for each in (prior, *(nulls if isinstance(nulls, tuple) else ())):
         each.is_location = is_location
         each.reader = reader if reader.corrects and each.shape == data.theta_shape else None
-    choice = f"{registry.name_of('prior', family)}: {choice}"
-    return Learned(reader, prior, choice, value, tuple(null_priors) or None, work.device, exact, scores)
+    trends = found and found.prior.trends
+    choice = "; ".join(
+        [f"{registry.name_of('prior', family)}: {choice}", *remarks(trends, reader, data, use_noise)]
+    )
+    scores = (*(scores if found is None else found.scores), *side_scores)
+    learned = Learned(reader, prior, choice, value, nulls, work.device, exact, scores)
+    return learned, found and found.own
 
 
 def _is_location(problem: Problem) -> bool:

@@ -1,9 +1,10 @@
-"""Everything that `denoise` learns, and that new rows need. It holds no rows."""
+"""Everything that `denoise` learns, and that new rows need. Once settled, it holds no rows."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from empbayes import config
 from empbayes.arrays import Array, as_floats
 from empbayes.box import Box
 from empbayes.dataset import Dataset
-from empbayes.denoising.law import Updated
+from empbayes.denoising.conditional.prior import ConditionalPrior
+from empbayes.denoising.law import Law, Updated
+from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.race import Score
 from empbayes.denoising.reading import Reader
@@ -29,22 +32,41 @@ class Learned:
     prior: Prior
     choice: str
     null: Array | None  # what signs are taken against
-    null_priors: tuple[Prior, ...] | None  # one for each coordinate; None if `prior` serves
+    nulls: tuple[Prior, ...] | PendingNulls | None  # one for each coordinate; None if `prior` serves
     device: torch.device
     allows_null: bool  # whether theta may equal `null` exactly
     scores: tuple[Score, ...] = ()
 
-    def posterior(self, data: Dataset) -> Posterior:
-        law = Updated(self.prior, data, self.device)
-        laws = [law]
-        if self.null_priors is not None:
-            laws = [
-                Updated(p, part, self.device)
-                for p, part in zip(self.null_priors, data.coordinates(), strict=True)
-            ]
-        return Posterior(
-            self, data, law, None if self.null is None else Signs(laws, self.null, data.rows.weights)
+    @property
+    def null_priors(self) -> tuple[Prior, ...] | None:
+        return self.nulls.priors() if isinstance(self.nulls, PendingNulls) else self.nulls
+
+    @property
+    def pending(self) -> bool:
+        """Whether the null priors are yet to be learned."""
+        return isinstance(self.nulls, PendingNulls) and not self.nulls.learned
+
+    def settled(self) -> Learned:
+        """The same as plain data, with the null priors learned."""
+        return replace(self, nulls=self.null_priors)
+
+    def posterior(self, data: Dataset, own: Prior | None = None) -> Posterior:
+        """`own` is the prior of these very rows, if they were learned from."""
+        law = Updated(self.prior.for_data(data) if own is None else own, data, self.device)
+        if self.null is None:
+            return Posterior(self, data, law, None)
+        if self.nulls is None:
+            return Posterior(self, data, law, Signs([law], self.null, data.rows.weights))
+        # The null priors see neither side information nor other coordinates, so the main one may know better.
+        knows_more = isinstance(self.prior, ConditionalPrior) or len(self.null) > 2
+        signs = Signs(
+            partial(self._null_laws, data), self.null, data.rows.weights, law if knows_more else None
         )
+        return Posterior(self, data, law, signs)
+
+    def _null_laws(self, data: Dataset) -> list[Law]:
+        pairs = zip(self.null_priors or (), data.coordinates(), strict=True)
+        return [Updated(prior, part, self.device) for prior, part in pairs]
 
 
 def read_null(null: Any, data: Dataset, box: Box, is_location: bool) -> tuple[Array | None, bool]:
@@ -73,7 +95,7 @@ def under(prior: Prior, y: Any, kernel: Any, null: Any, device: Any, columns: di
     reader = prior.reader
     if reader is None or kernel is not None:
         reader = Reader(config.part("kernel", kernel or prior.kernel or "normal"))
-    data = reader.read(y, None, columns, ("kernel", "null", "device"))
+    data = reader.read(y, None, columns, ("kernel", "null", "device", "covariates"))
     box = data.kernel.theta_box(math.prod(data.theta_shape))
     return given(prior, reader, data, box, null, torch.device(Settings(device=device).device))
 

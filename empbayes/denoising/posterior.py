@@ -235,8 +235,9 @@ class Posterior:
         return posterior
 
     def corrected(self, y: Any, **columns: Any) -> dict[str, Any]:
-        """`y`, `kernel` and the columns of some rows, after what `df` or an empirical null taught."""
+        """`y`, `kernel` and the columns of some rows, after what was learned about their errors."""
         reader = self.learned.reader
+        columns.pop("covariates", None)
         return (
             reader.corrected(y, None, columns)[1]
             if reader.corrects

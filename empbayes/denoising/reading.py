@@ -11,10 +11,15 @@ import numpy as np
 from empbayes import config, registry
 from empbayes.arrays import Array, as_floats, per_row, refuse
 from empbayes.dataset import Dataset
+from empbayes.denoising.conditional.count_errors import CountErrors
+from empbayes.denoising.conditional.covariates import Covariates
+from empbayes.denoising.conditional.from_y import Origin, origin
 from empbayes.denoising.empirical_null import EmpiricalNull
 from empbayes.denoising.moderation import Moderation
 from empbayes.errors import InputError
 from empbayes.kernel import Kernel
+
+ROWS_TO_NOTICE = 4000
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class Reader:
     kernel: Kernel
     moderation: tuple[Moderation, ...] | None = None  # one for each coordinate
     empirical_null: EmpiricalNull | None = None
+    origin: Origin | None = None  # if some errors seem computed from y
+    count_errors: tuple[CountErrors | None, ...] | None = None  # one for each coordinate
 
     @classmethod
     def learn(
@@ -48,11 +55,42 @@ class Reader:
             )
         return cls(kernel, None, EmpiricalNull.learn(values, se, data.rows.weights))
 
+    def noticing_counts(self, data: Dataset, repair: bool) -> Reader:
+        """With what the rows show about errors computed from y and, if their counts are small, a repair."""
+        if self.corrects or registry.name_of("kernel", self.kernel) != "normal":
+            return self
+        if len(data.rows.columns["se"]) == 1:
+            return self
+        count = len(data.rows)
+        # The same rows whatever the seed, and no stride, which could fall in step with their order.
+        few = data.take(np.random.default_rng(0).choice(count, min(count, ROWS_TO_NOTICE), replace=False))
+        y, se, weights = few.rows.y, few.rows.columns["se"], few.rows.weights
+        if few.known is not None:
+            exact = ~np.isnan(few.known)
+            y, se = np.where(exact, few.known, y), np.where(exact, 0, se)
+        origins, repairs = [], []
+        for values, errors in zip(y.T, se.T, strict=True):
+            seen = np.isfinite(errors) & (weights > 0)
+            found = origin(values[seen & (errors > 0)], errors[seen & (errors > 0)])
+            top = found.top if found and repair and data.given == {"se"} else None
+            origins.append(found)
+            repairs.append(CountErrors.learn(top, values[seen], errors[seen], weights[seen]) if top else None)
+        first = next(filter(None, origins), None)
+        return replace(self, origin=first, count_errors=tuple(repairs) if any(repairs) else None)
+
     @property
     def corrects(self) -> bool:
-        return self.moderation is not None or self.empirical_null is not None
+        return any(each is not None for each in (self.moderation, self.empirical_null, self.count_errors))
 
     def read(self, y: Any, weights: Any, columns: Mapping[str, Any], keywords: Iterable[str] = ()) -> Dataset:
+        noise = dict(columns)
+        covariates = noise.pop("covariates", None)
+        data = self._read(y, weights, noise, keywords)
+        if covariates is None:
+            return data
+        return replace(data, covariates=Covariates.check(covariates, len(data.rows), data.labels))
+
+    def _read(self, y: Any, weights: Any, columns: Mapping[str, Any], keywords: Iterable[str]) -> Dataset:
         if not self.corrects:
             return Dataset.check(self.kernel, y, weights, columns, keywords)
         data, arguments = self.corrected(y, weights, columns, keywords)
@@ -65,13 +103,16 @@ class Reader:
         """The rows as given, and their y, kernel and columns after the corrections."""
         if self.moderation is not None and columns.get("df") is None:
             raise InputError("These rows need df, as the fitted rows had.")
+        if self.count_errors is not None and {n for n, v in columns.items() if v is not None} != {"se"}:
+            raise InputError("These rows need se alone, as the fitted rows had: it is computed from y.")
         data, values, se, df = _plain(self.kernel, y, weights, columns, keywords)
         kernel, noise = self.kernel, {}
+        if (count := len(self.moderation or self.count_errors or se.T)) != se.shape[1]:
+            raise InputError(f"y has {se.shape[1]} coordinate(s), but the prior has {count}.")
+        if self.count_errors is not None:
+            each_axis = zip(self.count_errors, values.T, se.T, strict=True)
+            se = np.column_stack([fix.applied(at, own) if fix else own for fix, at, own in each_axis])
         if self.moderation is not None:
-            if len(self.moderation) != se.shape[1]:
-                raise InputError(
-                    f"y has {se.shape[1]} coordinate(s), but the prior has {len(self.moderation)}."
-                )
             found = [each.applied(*pair) for each, *pair in zip(self.moderation, se.T, df.T, strict=True)]
             kernel, (se, noise["df"]) = config.part("kernel", "student_t"), np.transpose(found, (1, 2, 0))
         if self.empirical_null is not None:

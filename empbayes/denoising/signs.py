@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,26 +14,40 @@ from empbayes.prior import DiscretePrior
 
 
 class Signs:
-    """From one law for all the coordinates, or one for each. Arrays are (rows, d)."""
+    """From one law for all the coordinates, or one for each, or a way to get them. Arrays are (rows, d).
 
-    def __init__(self, laws: Sequence[Law], null: Array, weights: Array) -> None:
-        self._laws, self.null, self._weights = laws, null, weights
-        self._nulls = np.split(null, len(laws))
+    With a `second` law, each chance of being wrong is the larger of the two.
+    """
+
+    def __init__(
+        self,
+        laws: Sequence[Law] | Callable[[], Sequence[Law]],
+        null: Array,
+        weights: Array,
+        second: Law | None = None,
+    ) -> None:
+        self._source, self.null, self._weights, self._second = laws, null, weights, second
 
     @cached_property
-    def _sides(self) -> Array:
-        return np.concatenate(
-            [law.sides(null) for law, null in zip(self._laws, self._nulls, strict=True)], axis=2
-        )
+    def _laws(self) -> list[tuple[Law, Array]]:
+        laws = self._source() if callable(self._source) else self._source
+        return list(zip(laws, np.split(self.null, len(laws)), strict=True))
+
+    @cached_property
+    def _doubts(self) -> Array:
+        """The chances of being at or below the null, at it, and at or above it."""
+        found = [np.concatenate([law.sides(null) for law, null in self._laws], axis=2)]
+        if self._second is not None:
+            found.append(self._second.sides(self.null))
+        return np.asarray(np.max([[below + at, at, above + at] for below, at, above in found], axis=0))
 
     @cached_property
     def lfsr(self) -> Array:
-        below, at, above = self._sides
-        return np.asarray(np.minimum(np.minimum(below, above) + at, 1))
+        return np.asarray(np.minimum(self._doubts[::2].min(axis=0), 1))
 
     @property
     def lfdr(self) -> Array:
-        return np.asarray(self._sides[1])
+        return np.asarray(self._doubts[1])
 
     @property
     def null_share(self) -> Array:
@@ -53,7 +67,7 @@ class Signs:
     def density_ratio(self) -> Array:
         """min(1, p(y | null) / f(y)), a bound on the local false discovery rate at any null share."""
         ratios = []
-        for law, null in zip(self._laws, self._nulls, strict=True):
+        for law, null in self._laws:
             assert isinstance(law, Updated)
             point = Updated(
                 DiscretePrior(null.reshape(1, *law.shape), [1]), law.data, torch.device(law.device)

@@ -8,6 +8,9 @@ import numpy as np
 
 if TYPE_CHECKING:
     from empbayes.denoising.posterior import Posterior
+    from empbayes.denoising.race import Score
+
+LISTED = 5  # coordinates; beyond it only their range is shown
 
 
 def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
@@ -25,8 +28,14 @@ def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
         lines["empirical null"] = (
             f"z-scores centred on {_each(null.centre, '.3f')} with spread {_each(null.spread, '.3f')}"
         )
-    if posterior.has_null:
-        if not transformed and learned.null_priors is not None:
+    if learned.reader.count_errors is not None:
+        lines["errors"] = "recomputed at each row's shrunken rate, since counts are small"
+    if scores := [score for score in posterior.scores if score.rows]:
+        lines["held-out"] = f"\n{'':<16}".join(map(_score, scores))
+    if posterior.has_null and learned.pending and posterior.data.rows.y[0].size > LISTED and not transformed:
+        lines["sign calls"] = "see svalue, which is computed on first use"
+    elif posterior.has_null:
+        if not transformed and learned.nulls is not None:
             lines["null share"] = f"at most {_each(np.ceil(1000 * posterior.null_share) / 1000, '.1%')}"
         lines["sign calls"] = (
             f"{_each((posterior.svalue <= 0.1).sum(axis=0), ',')} at a false sign rate of 10%"
@@ -34,5 +43,14 @@ def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
     return "\n".join(f"{label:<16}{value}" for label, value in lines.items())
 
 
+def _score(score: Score) -> str:
+    if not score.difference and not score.error:
+        return f"{score.name}: chosen"
+    return f"{score.name}: {score.difference:+.3f} ± {score.error:.3f} nats a row"
+
+
 def _each(values: Any, layout: str) -> str:
-    return " and ".join(format(value, layout) for value in np.ravel(values))
+    flat = np.ravel(values)
+    if len(flat) > LISTED:
+        return f"{flat.min():{layout}} to {flat.max():{layout}} over {len(flat)} coordinates"
+    return " and ".join(format(value, layout) for value in flat)

@@ -84,7 +84,8 @@ def standardised(rows: Rows, location: Array, scale: Array) -> Rows:
 def _observed(rows: Rows, dimension: int) -> Mask:
     """(rows or 1, d): the coordinates that a row's density is over."""
     if "se" in rows.columns:
-        return np.isfinite(rows.columns["se"]).reshape(-1, dimension)
+        noisy = np.isfinite(rows.columns["se"]).reshape(-1, dimension)
+        return noisy if rows.known is None else noisy | ~np.isnan(rows.known)
     seen = [rows.columns.get(f"{axis} seen", np.ones(len(rows))) for axis in range(dimension)]
     return np.column_stack(seen) > 0
 

@@ -1,0 +1,47 @@
+"""The cautious priors behind a vector's sign figures, learned only when one is first asked for."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from empbayes.arrays import Array
+from empbayes.box import Box
+from empbayes.dataset import Dataset
+from empbayes.denoising.family import PriorFamily
+from empbayes.denoising.work import Work
+from empbayes.prior import Prior
+from empbayes.progress import Bar
+from empbayes.threads import single_threaded_libraries
+
+
+@dataclass
+class PendingNulls:
+    """It holds the fitted rows until then, and lets them go after."""
+
+    source: tuple[PriorFamily, Dataset] | None
+    box: Box
+    null: Array
+    is_location: bool
+    device: torch.device
+    seed: int
+    learned: tuple[Prior, ...] = ()
+
+    def priors(self) -> tuple[Prior, ...]:
+        if (source := self.source) is not None:
+            family, data = source
+            with single_threaded_libraries(), closing(Bar(False, "")) as bar:
+                work = Work(self.device, np.random.default_rng([self.seed, 2]), bar)
+                parts = enumerate(data.coordinates())
+                self.learned = tuple(self._one(family, part, axis, work) for axis, part in parts)
+            self.source = None
+        return self.learned
+
+    def _one(self, family: PriorFamily, part: Dataset, axis: int, work: Work) -> Prior:
+        with work.survey(part, self.null[[axis]], Box(self.box.low[[axis]], self.box.high[[axis]])) as survey:
+            prior = family.learn_null(survey)
+        prior.is_location = self.is_location
+        return prior

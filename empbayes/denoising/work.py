@@ -1,0 +1,37 @@
+"""What every step of learning a prior shares."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from empbayes import config
+from empbayes.arrays import Array
+from empbayes.box import Box
+from empbayes.dataset import Dataset
+from empbayes.denoising.survey import Survey
+from empbayes.problem import Problem
+from empbayes.progress import Bar
+
+
+class Work(NamedTuple):
+    device: torch.device
+    rng: np.random.Generator
+    bar: Bar
+
+    @contextmanager
+    def problem(self, data: Dataset, box: Box) -> Iterator[Problem]:
+        likelihood = config.part("objective", "likelihood")
+        with (
+            data.naming_rows(),
+            closing(Problem(data.kernel, likelihood, data.to_fit(), box, self.device, self.rng)) as problem,
+        ):
+            yield problem
+
+    @contextmanager
+    def survey(self, data: Dataset, null: Array | None, box: Box | None = None) -> Iterator[Survey]:
+        with self.problem(data, box or data.kernel.theta_box(math.prod(data.theta_shape))) as problem:
+            yield Survey(problem, data.theta_shape, null, self.bar)
