@@ -12,6 +12,8 @@ import torch
 from scipy import integrate, stats
 
 import empbayes as eb
+from empbayes.denoising.structured.factor_mixture import FactorMixturePrior
+from empbayes.denoising.structured.product import ProductPrior
 
 COVS = [[[0.5, 0.2], [0.2, 0.3]], [[0.2, -0.1], [-0.1, 0.4]]]
 
@@ -26,6 +28,8 @@ def plane(bounds=None):
 
 ATOMS = eb.DiscretePrior([2, -1, 0.5], [0.2, 0.5, 0.3])
 PLANE_ATOMS = eb.DiscretePrior([[0, 1], [2, -1], [0, 3]], [0.3, 0.4, 0.3])
+FACTORS = FactorMixturePrior([0.3, 0.7], [[-1, 0], [1, 0.5]], [[0.3, 0.2]] * 2, [[[0.8], [-0.5]], [[0], [0]]])
+SPARSE = ProductPrior([line(first=0), ATOMS])
 POSITIVE, UNIT = (0, None), (0, 1)
 WHOLE = np.linspace(-9, 9, 301)
 Y = torch.zeros(3)
@@ -47,6 +51,21 @@ CASES = {
     "interval": (line((1, 3)).to_pyro, [np.linspace(1, 3, 2000)]),
     "plane": (plane().to_pyro, [WHOLE, WHOLE]),
     "half plane": (plane(([None, 0], None)).to_pyro, [WHOLE, np.geomspace(1e-2, 60, 600)]),
+    "factors": (FACTORS.to_pyro, [WHOLE, WHOLE]),
+    "product": (ProductPrior([line(), eb.NormalMixturePrior([1], [1], [2])]).to_pyro, [WHOLE, WHOLE]),
+    "product with a rate": (
+        ProductPrior([line(), line(POSITIVE)]).to_pyro,
+        [WHOLE, np.geomspace(1e-2, 60, 600)],
+    ),
+    "product of atoms": (ProductPrior([ATOMS, ATOMS]).to_pyro, None),
+    "shifted": (eb.ShiftedPrior(line(), 1, 1.5).to_pyro, [WHOLE]),
+    "shifted interval": (eb.ShiftedPrior(line(UNIT), 1, 2).to_pyro, [np.linspace(1, 3, 2000)]),
+    "shifted factors": (eb.ShiftedPrior(FACTORS, [1, -1], [0.7, 1.5]).to_pyro, [WHOLE, WHOLE]),
+    "shifted atoms": (eb.ShiftedPrior(ATOMS, 0.1, 0.3).to_pyro, None),
+    "shifted atoms in a plane": (eb.ShiftedPrior(PLANE_ATOMS, [1, -1], [0.7, 1.5]).to_pyro, None),
+    "marginal of factors": (marginal(FACTORS, cov=COVS[0], shift=[1, -1]), [WHOLE, WHOLE]),
+    "marginal of a product": (marginal(SPARSE, se=[0.5, 0.7], shift=[1, -1]), [WHOLE, WHOLE]),
+    "marginal, shifted": (marginal(eb.ShiftedPrior(line(first=0), 1, 1.5), se=0.7, shift=-2), [WHOLE]),
     "marginal of atoms": (marginal(ATOMS, se=0.7, shift=0.5), [WHOLE]),
     "marginal with a null": (marginal(line(first=0), se=0.7), [WHOLE]),
     "marginal in a plane": (marginal(plane(), cov=COVS[0], shift=[1, -1]), [WHOLE, WHOLE]),
@@ -116,6 +135,10 @@ def test_every_distribution(case, dtype):
         (line(POSITIVE), "normal", [0.1, 2], {"se": [0.5, 0.01], "shift": [0.3, -1]}),
         (plane(), "normal", [[0.1, 2]], {"se": [0.5, 1], "shift": [0.3, -1]}),
         (line(first=0), "student_t", [0.1, 2], {"se": [0.5, 0.01], "df": 5, "shift": [0.3, -1]}),
+        (FACTORS, "normal", [[0.1, 2], [1, 0]], {"se": [0.5, 1], "shift": [0.3, -1]}),
+        (FACTORS, "normal", [[0.1, 2], [1, 0]], {"se": [[0.5, 1], [2, np.inf]]}),
+        (SPARSE, "normal", [[0.1, 2], [1, 0]], {"se": [0.5, 1], "shift": [0.3, -1]}),
+        (eb.ShiftedPrior(FACTORS, [1, 0], [2, 3]), "normal", [[0.1, 2], [1, 0]], {"se": 0.5, "shift": 1}),
         (ATOMS, "laplace", [0.1, 2], {"se": [0.5, 1], "shift": [0.3, -1]}),
         (line(POSITIVE, 0), "poisson", [0, 900], {"exposure": [1, 500], "shift": [0.3, -1]}),
         (line(POSITIVE), "negative_binomial", [0, 9], {"dispersion": 0.4, "shift": 0.2}),

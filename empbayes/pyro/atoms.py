@@ -17,14 +17,17 @@ class OneOf(constraints.Constraint):
 
     is_discrete = True
 
-    def __init__(self, atoms: Tensor) -> None:
-        self.atoms, self.event_dim = atoms, atoms.ndim - 1
+    def __init__(self, atoms: Tensor, event_dim: int) -> None:
+        self.atoms, self.event_dim = atoms, event_dim
 
     def find(self, value: Tensor) -> tuple[Tensor, Tensor]:
         """Whether each value is an atom, and which. The atoms are sorted."""
         value = value.detach().to(self.atoms.dtype)
         if self.event_dim:
             found, index = (value[..., None, :] == self.atoms).all(dim=-1).max(dim=-1)
+            return found, index
+        if self.atoms.ndim > 1:  # each row has its own
+            found, index = (value[..., None] == self.atoms).max(dim=-1)
             return found, index
         index = torch.searchsorted(self.atoms, value.contiguous()).clamp(max=len(self.atoms) - 1)
         return self.atoms[index] == value, index
@@ -33,7 +36,7 @@ class OneOf(constraints.Constraint):
         return self.find(value)[0]
 
     def __repr__(self) -> str:
-        return f"OneOf({len(self.atoms)} atoms)"
+        return f"OneOf({self.atoms.shape[-1 - self.event_dim]} atoms)"
 
 
 class Atoms(Placed):
@@ -57,7 +60,7 @@ class Atoms(Placed):
 
     @property
     def support(self) -> OneOf:
-        return OneOf(self.atoms)
+        return OneOf(self.atoms, len(self.event_shape))
 
     @property
     def mean(self) -> Tensor:

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from empbayes.errors import InputError
 
+NEGLIGIBLE = -60.0  # below the largest term; exp is many times slower where it underflows
+
 
 class Placed(TorchDistribution):
     arg_constraints = {}  # noqa: RUF012 (torch declares it for instances)
@@ -39,7 +41,9 @@ class Placed(TorchDistribution):
         return values.expand(torch.broadcast_shapes(values.shape, self.batch_shape))  # type: ignore[no-untyped-call]
 
     def _moment(self, values: Any) -> Tensor:
-        return self._tensor(values).reshape(self.event_shape).expand(self.batch_shape + self.event_shape)
+        """From (d,), or from (rows, d) if the rows differ."""
+        moment = self._tensor(values).reshape(values.shape[:-1] + self.event_shape)
+        return moment.expand(self.batch_shape + self.event_shape)
 
     def _require_line(self) -> None:
         if self.event_shape:
@@ -50,6 +54,15 @@ def choose(weights: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Indices drawn by float64 weights, so that faint ones keep their chance."""
     uniform = torch.rand(shape, dtype=torch.float64, device=weights.device)
     return torch.searchsorted(weights.cumsum(0), uniform, right=True).clamp(max=len(weights) - 1)
+
+
+def log_sum(terms: Tensor, dim: int) -> Tensor:
+    """logsumexp, which on many terms is quicker without underflow."""
+    if terms.numel() < 10_000:
+        return terms.logsumexp(dim)
+    top = terms.detach().amax(dim, keepdim=True)
+    excess = torch.nn.functional.threshold(terms - top.nan_to_num(), NEGLIGIBLE, NEGLIGIBLE, inplace=True)
+    return excess.exp().sum(dim).log() + top.squeeze(dim)
 
 
 def shaped(values: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -1,6 +1,7 @@
 """`eb.pyro.marginal` and `eb.pyro.observe`: a learned random effect in a model, without a latent site."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -11,11 +12,27 @@ from pyro.poutine.runtime import get_plates
 from torch import Tensor
 
 from empbayes import config
+from empbayes.denoising.conditional.shifted import ShiftedPrior
+from empbayes.denoising.normal_mixture import NormalMixturePrior
+from empbayes.denoising.structured.factor_mixture import FactorMixturePrior
+from empbayes.denoising.structured.product import ProductPrior
 from empbayes.errors import InputError
+from empbayes.kernel import Kernel
 from empbayes.noise.independent import Independent
-from empbayes.prior import Prior
+from empbayes.prior import DiscretePrior, Prior
 from empbayes.pyro.effect import Effect
+from empbayes.pyro.factor_effect import FactorEffect
+from empbayes.pyro.mixture_effect import MixtureEffect
+from empbayes.pyro.product_effect import ProductEffect
+from empbayes.pyro.shifted_effect import ShiftedEffect
 from empbayes.pyro.summed import Marginal
+
+EFFECTS: dict[type[Prior], Callable[[Any, Kernel], Effect]] = {
+    DiscretePrior: MixtureEffect,
+    NormalMixturePrior: MixtureEffect,
+    FactorMixturePrior: FactorEffect,
+    ProductPrior: ProductEffect,
+}
 
 
 def marginal(
@@ -23,6 +40,7 @@ def marginal(
     *,
     kernel: Any = None,
     shift: Any = None,
+    covariates: Any = None,
     event_shape: tuple[int, ...] | None = None,
     column_dims: Mapping[str, int] | None = None,
     dtype: torch.dtype | None = None,
@@ -33,6 +51,7 @@ def marginal(
 
     kernel: by default the one that the prior was learned under.
     shift: added to theta; for a rate to its logarithm, and for a proportion to its logit.
+    covariates: for a prior that depends on them. With the noise, they make it definite.
     event_shape: of one row of y; by default theta's, or a number if the kernel sets theta's shape.
     column_dims: how many last axes of a column belong to one row, where that differs from y.
     dtype, device: by default those of the first float tensor among shift and columns, else torch's.
@@ -45,12 +64,13 @@ def marginal(
             "eb.pyro.observe(name, post.prior, **post.corrected(y, se=...))."
         )
     event_shape = event_shape if event_shape is None else tuple(event_shape)
-    # A model is run thousands of times, mostly with a prior and a kernel that it has met before.
-    if kernel is None or isinstance(kernel, str):
-        effect, event_shape = _remembered(prior, kernel, event_shape)
-    else:
-        effect, event_shape = _paired(prior, kernel, event_shape)
     columns = {name: values for name, values in columns.items() if values is not None}
+    prior = _definite(prior, covariates, columns)
+    base = prior.base if isinstance(prior, ShiftedPrior) else prior
+    # A model is run thousands of times, mostly with a prior and a kernel that it has met before.
+    paired = _remembered if kernel is None or isinstance(kernel, str) else _paired
+    effect, event_shape = paired(base, kernel, event_shape)
+    effect = ShiftedEffect(prior, effect) if isinstance(prior, ShiftedPrior) else effect
     for values in (shift, *columns.values()):
         if isinstance(values, Tensor) and values.is_floating_point():
             dtype, device = dtype or values.dtype, values.device if device is None else device
@@ -76,6 +96,27 @@ def observe(name: str, prior: Prior, y: Any, **options: Any) -> Tensor:
     return value
 
 
+def _definite(prior: Prior, covariates: Any, columns: Mapping[str, Any]) -> Prior:
+    """A prior that depends on the noise or on covariates, for these rows."""
+    if type(prior).given is Prior.given:
+        return prior
+    if prior.reader is not None:  # these rows are corrected already
+        prior = copy.copy(prior)
+        prior.reader = None
+    conditions = {"covariates": covariates, **columns}
+    learned = [name for name, v in conditions.items() if isinstance(v, Tensor) and v.requires_grad]
+    # No gradient passes through the prior, so it is not shown what is learned, and must not need it.
+    try:
+        return prior.given(**{name: v for name, v in conditions.items() if name not in learned})
+    except InputError as error:
+        if not learned:
+            raise
+        raise InputError(
+            f"{learned[0]} is being learned, so the prior cannot depend on it. Pass prior.given(...) "
+            f"at fixed values. Without {learned[0]}: {error}"
+        ) from None
+
+
 def _paired(prior: Prior, kernel: Any, event_shape: tuple[int, ...] | None) -> tuple[Effect, tuple[int, ...]]:
     kernel = config.part("kernel", kernel or prior.kernel or "normal")
     if event_shape is None:
@@ -85,7 +126,10 @@ def _paired(prior: Prior, kernel: Any, event_shape: tuple[int, ...] | None) -> t
         raise InputError(
             f"The kernel's theta has shape {kernel.theta_shape(row)}; the prior's, {prior.shape}."
         )
-    return Effect(prior, kernel), event_shape
+    for kind in type(prior).__mro__:
+        if kind in EFFECTS:
+            return EFFECTS[kind](prior, kernel), event_shape
+    raise InputError(f"{type(prior).__name__} has no marginal in Pyro.")
 
 
 _remembered = lru_cache(maxsize=8)(_paired)

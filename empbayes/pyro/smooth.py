@@ -6,27 +6,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import constraints
 
 from empbayes.arrays import Array
 from empbayes.denoising.normal_mixture import NormalMixturePrior
-from empbayes.errors import InputError
-from empbayes.pyro.base import Placed, choose
-
-NEGLIGIBLE = -60.0  # below the largest term; exp is many times slower where it underflows
+from empbayes.pyro.base import choose, log_sum
+from empbayes.pyro.continuous import Continuous, mixed_moments, no_density
 
 
-class Smooth(Placed):
+class Smooth(Continuous):
     def __init__(
         self, prior: NormalMixturePrior, dtype: torch.dtype | None = None, device: Any = None
     ) -> None:
         if prior.points:
-            raise InputError(
-                f"This prior puts {prior.weights[: prior.points].sum():.3g} of its weight on exact values "
-                "and the rest on a continuum, so it has no density that NUTS or SVI could follow. Use "
-                'eb.pyro.observe or eb.pyro.marginal, which take it, or learn it with prior="smooth".'
-            )
-        super().__init__(prior.shape, dtype, device)
+            raise no_density(prior.weights[: prior.points].sum(), 'prior="smooth"')
+        super().__init__(prior.shape, prior.link.box, dtype, device)
         self._link, self._mixture = prior.link, (prior.weights, prior.means, prior.covs)
         self._limits = list(zip(prior.link.box.low.tolist(), prior.link.box.high.tolist(), strict=True))
         self._bent = bool(prior.link.bent.any())
@@ -37,23 +30,6 @@ class Smooth(Placed):
         self._weights = torch.tensor(prior.weights, device=self.device)
         self._means, self._factors = self._tensor(prior.means[..., None]), self._tensor(factors)
         self._whiteners = self._tensor(np.linalg.inv(factors))
-        parts = [_interval(low, high) for low, high in self._limits]
-        self._support = parts[0]
-        if prior.shape:
-            each = constraints.stack(parts, -1) if self._bent else constraints.real  # type: ignore[no-untyped-call]
-            self._support = constraints.independent(each, 1)  # type: ignore[no-untyped-call]
-
-    @property
-    def support(self) -> Any:
-        return self._support
-
-    @property
-    def mean(self) -> Tensor:
-        return self._moment(self._moments()[0])
-
-    @property
-    def variance(self) -> Tensor:
-        return self._moment(self._moments()[1])
 
     def _moments(self) -> tuple[Array, Array]:
         weights, means, covs = self._mixture
@@ -65,8 +41,7 @@ class Smooth(Placed):
             values = self._link.along(int(axis), torch.from_numpy(u)).numpy()
             means[:, axis] = values @ shares
             variances[:, axis] = (values - means[:, [axis]]) ** 2 @ shares
-        mean = weights @ means
-        return mean, weights @ (variances + (means - mean) ** 2)
+        return mixed_moments(weights, means, variances)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         shape = (*sample_shape, *self.batch_shape)
@@ -92,10 +67,7 @@ class Smooth(Placed):
             stretch = stretch.masked_fill((x < low) | (x > high), -math.inf)
         return torch.stack(lines), stretch
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        if self._validate_args:
-            self._validate_sample(value)
-        value = value if value.is_floating_point() else value.to(self.dtype)
+    def _log_density(self, value: Tensor) -> Tensor:
         u, stretch = value.reshape(-1, len(self._limits)).T, None
         if self._bent:
             u, stretch = self._unbent(u)
@@ -108,7 +80,7 @@ class Smooth(Placed):
             terms = torch.add(self._log_heights, (z * z).sum(dim=1), alpha=-0.5)
         total = log_sum(terms, 0)
         total = total if stretch is None else total + stretch
-        return self._batched(total.reshape(value.shape[: value.ndim - len(self.event_shape)]))
+        return total.reshape(value.shape[: value.ndim - len(self.event_shape)])
 
     def cdf(self, value: Tensor) -> Tensor:
         self._require_line()
@@ -117,19 +89,3 @@ class Smooth(Placed):
         z = (self._means[:, 0] - u) * self._whiteners[:, 0] / math.sqrt(2)
         total = (self._weights.to(z.dtype) @ z.erfc() / 2).clamp(max=1)
         return self._batched(total.reshape(value.shape))
-
-
-def log_sum(terms: Tensor, dim: int) -> Tensor:
-    """logsumexp, which on many terms is quicker without underflow."""
-    if terms.numel() < 10_000:
-        return terms.logsumexp(dim)
-    top = terms.detach().amax(dim, keepdim=True)
-    excess = torch.nn.functional.threshold(terms - top.nan_to_num(), NEGLIGIBLE, NEGLIGIBLE, inplace=True)
-    return excess.exp().sum(dim).log() + top.squeeze(dim)
-
-
-def _interval(low: float, high: float) -> Any:
-    kinds: Any = constraints
-    if high == math.inf:
-        return kinds.real if low == -math.inf else kinds.greater_than(low)
-    return kinds.less_than(high) if low == -math.inf else kinds.interval(low, high)

@@ -12,7 +12,6 @@ from empbayes.arrays import as_floats, refuse
 from empbayes.errors import InputError, unknown
 from empbayes.pyro.base import Placed, broadcast, shaped
 from empbayes.pyro.effect import Effect, Flat
-from empbayes.pyro.smooth import log_sum
 
 WILD = 1e30
 FINEST = 1e-6  # the least error, as a share of y, that float32 can tell from rounding
@@ -36,10 +35,10 @@ class Marginal(Placed):
             raise InputError("Under this kernel a shift takes atoms, or a prior learned without bounds.")
         self._effect, kernel, names = effect, effect.kernel, effect.kernel.column_names()
         self._columns: dict[str, tuple[Tensor, torch.Size]] = {}  # each with the shape of one row's value
-        for name, values in columns.items():
+        for name in columns:
             if name not in names and not any(p.kind is p.VAR_KEYWORD for p in kernel.parameters()):
                 raise unknown("argument", name, [*names, "shift", "kernel"], "Arguments")
-            tensor = self.as_tensor(name, values)
+        for name, tensor in effect.noise({n: self.as_tensor(n, v) for n, v in columns.items()}).items():
             if name in column_dims:
                 self._columns[name] = tensor, tensor.shape[max(0, tensor.ndim - column_dims[name]) :]
             else:
@@ -47,12 +46,14 @@ class Marginal(Placed):
         self._shift = (
             None if shift is None else _shaped("shift", self.as_tensor("shift", shift), effect.shape)
         )
-        given = [*self._columns.values(), *([self._shift] if self._shift else [])]
+        self._frame = [(self._tensor(values), torch.Size(effect.shape)) for values in effect.frame]
+        given = [*self._columns.values(), *self._frame, *([self._shift] if self._shift else [])]
         shapes = [values.shape[: max(0, values.ndim - len(own))] for values, own in given]
         try:
             self._batch_shape = self._own_shape = torch.Size(broadcast(*shapes))
         except ValueError:
-            raise InputError(f"The columns and shift have rows of shapes {[*map(tuple, shapes)]}.") from None
+            parts = "columns, prior" if self._frame else "columns"
+            raise InputError(f"The {parts} and shift have rows of shapes {[*map(tuple, shapes)]}.") from None
         self.requires_grad = any(values.requires_grad for values, _ in given)
 
     def as_tensor(self, name: str, values: Any) -> Tensor:
@@ -91,10 +92,11 @@ class Marginal(Placed):
 
         columns = {name: spread(v, own) if v.ndim else v for name, (v, own) in self._columns.items()}
         y = spread(value, self.event_shape)
-        return Flat(y, columns, None if self._shift is None else spread(*self._shift))
+        offset = None if self._shift is None else spread(*self._shift)
+        return Flat(y, columns, offset, tuple(spread(*part) for part in self._frame))
 
     def _check(self, rows: Flat) -> None:
-        y, columns = rows.arrays()
+        y, columns = rows.arrays(self._effect.kernel)
         if self._effect.additive and columns.keys() == {"se"}:  # the usual case, in one sweep
             size = np.abs(y) if rows.offset is None else np.abs(y) + np.abs(rows.offset.numpy(force=True))
             if ((FINEST * size + 1e-18 < columns["se"]) & (columns["se"] < WILD)).all():
@@ -129,12 +131,14 @@ class Marginal(Placed):
         rows = self._flat(value, shape)
         if self._validate_args:
             self._check(rows)
-        found = log_sum(self._effect.log_terms(rows), 0)
+        found = self._effect.log_density(rows)
         return self._batched(shaped(found if found.dtype == self.dtype else found.to(self.dtype), shape))
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         shape = (*sample_shape, *self.batch_shape)
-        y = self._effect.prior_draw(self._flat(self._tensor(0.0), shape))
+        rows, rng = self._flat(self._tensor(0.0), shape), _generator()
+        theta = self._effect.prior_draw(rows, rng).reshape(-1, *self._effect.shape)
+        y = self._effect.kernel.sample(theta, rng, **rows.arrays(self._effect.kernel)[1])
         return self._tensor(y).reshape((*shape, *self.event_shape))
 
     def sample_theta(self, value: Tensor) -> Tensor:
@@ -145,7 +149,13 @@ class Marginal(Placed):
         with torch.no_grad():
             rows = self._flat(value.to(self.dtype), shape)
             self._check(rows)
-            return self._tensor(self._effect.posterior_draw(rows)).reshape((*shape, *self._effect.shape))
+            theta = self._effect.posterior_draw(rows, _generator())
+        return self._tensor(theta).reshape((*shape, *self._effect.shape))
+
+
+def _generator() -> np.random.Generator:
+    """Seeded from torch's, so that `pyro.set_rng_seed` governs it."""
+    return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def _shaped(name: str, values: Tensor, own: tuple[int, ...]) -> tuple[Tensor, torch.Size]:
