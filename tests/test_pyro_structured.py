@@ -202,7 +202,7 @@ def test_a_conditional_prior_is_given_the_marginals_own_rows(null):
     rows = post.corrected(y, se=se) if null else {"y": y, "se": se}
     value = torch.tensor(rows.pop("y"))
     d = eb.pyro.marginal(post.prior, covariates=torch.tensor(x), dtype=torch.float64, **rows)
-    np.testing.assert_allclose(d.log_prob(value), post.log_density, atol=1e-9)
+    np.testing.assert_allclose(d.log_prob(value), post.apply(y, se=se, covariates=x).log_density, atol=1e-9)
 
 
 def test_noise_is_learned_only_if_the_prior_does_not_depend_on_it():
