@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +41,7 @@ class Data:
     sources: dict[str, list[str]]
     decimal_comma: bool
     absent: list[str]  # the kernel's columns that were not given
+    covariates: dict[str, Any] = field(default_factory=dict)
 
     def note_skipped_lines(self) -> None:
         if above := self.table.lines_above:
@@ -103,6 +104,14 @@ def add_other_columns(parser: argparse.ArgumentParser, words: Sequence[str]) -> 
             parser.add_argument(flag, action=_Column, dest=hidden, type=_names, nargs="?", help=hidden)
 
 
+def add_covariates(parser: argparse.ArgumentParser) -> None:
+    for flag, meaning in (
+        ("--covariates", "columns of numbers or group names that the prior may depend on"),
+        ("--groups", "the same, for columns whose numbers are names of groups"),
+    ):
+        parser.add_argument(flag, type=_names, action="extend", default=[], metavar="A[,B]", help=meaning)
+
+
 def load(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str] = ()) -> Data:
     """`also` names the columns that the command takes beyond the kernel's own."""
     import numpy as np
@@ -112,7 +121,11 @@ def load(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str] = ()
     y, given = arguments.y, _entries(arguments, kernel, also)
     entries = list(dict.fromkeys(name for names in given.values() for name in names))
     wanted = [name for name in entries if name in y or not _is_number(name)]
-    table = read_table(arguments.file, wanted, arguments.encoding, arguments.decimal_comma)
+    groups = getattr(arguments, "groups", [])
+    side = list(dict.fromkeys([*getattr(arguments, "covariates", []), *groups]))
+    table = read_table(
+        arguments.file, list(dict.fromkeys(wanted + side)), arguments.encoding, arguments.decimal_comma
+    )
     if len(set(map(table.position, y))) < len(y):
         raise InputError("--y names the same column twice. Name each once.")
     names = list(filter(table.has, entries))
@@ -129,7 +142,30 @@ def load(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str] = ()
     arrays = {argument: stacked(entries) for argument, entries in given.items()}
     sources = {argument: [source(argument, name) for name in entries] for argument, entries in given.items()}
     absent = [column for column in kernel.column_names() if column not in given]
-    return Data(table, arrays, sources, numbers.decimal_comma, absent)
+    for name in side:
+        if table.position(name) in map(table.position, y):
+            raise InputError(f'Column "{name}" is in --y, so it cannot be a covariate too.')
+    covariates = {name: _covariate(table, name, name in groups, numbers.decimal_comma) for name in side}
+    return Data(table, arrays, sources, numbers.decimal_comma, absent, covariates)
+
+
+def _covariate(table: Table, name: str, is_group: bool, decimal_comma: bool) -> Any:
+    """Numbers if most cells are, so that a stray word among them is refused. Otherwise labels."""
+    import numpy as np
+
+    from empbayes.tables import read_numbers
+    from empbayes.tables.numbers import MISSING
+
+    cell = f"c{table.position(name)}"
+    query = f"SELECT coalesce(trim({cell}), '') AS label FROM cells"
+    labels = np.asarray(table.database.sql(query).fetchnumpy()["label"], object)
+    some = [label for label in labels[:: 1 + len(labels) // 1000] if label.lower() not in MISSING]
+    if is_group or 2 * sum(_is_number(label.replace(",", ".")) for label in some) <= len(some):
+        return labels
+    try:
+        return read_numbers(table, [name], decimal_comma).columns[name]
+    except InputError as error:
+        raise InputError(f"{error} If the column names groups, give it to --groups.") from None
 
 
 def flag_of(argument: str) -> str:

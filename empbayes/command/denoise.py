@@ -32,6 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what a true value may equal exactly (default: 0; for counts, nothing); "
         "none, if no value is exactly null; or empirical, to learn the null of z-scores",
     )
+    data.add_covariates(parser)
+    parser.add_argument(
+        "--use-noise",
+        action=argparse.BooleanOptionalAction,
+        help="whether the prior depends on the noise level (default: if that predicts held-out rows better)",
+    )
     parser.add_argument("--level", type=_level, default=0.9, metavar="P", help="of intervals (default: 0.9)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     parser.add_argument(
@@ -54,6 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     output.check(FIGURES + NULL_FIGURES if has_null else FIGURES)
 
     options: dict[str, Any] = {"kernel": noise, "prior": family, "null": arguments.null, **given.arrays}
+    options |= {"covariates": given.covariates or None, "use_noise": arguments.use_noise}
     with given.own_names():
         post = eb.denoise(**options, seed=arguments.seed, progress=sys.stderr.isatty())
         wrote = arguments.out and output.write(post.figures(arguments.level))

@@ -77,6 +77,8 @@ def denoise(
     family = prior if isinstance(prior, Prior | PriorFamily) else registry.build("prior", prior)
     empirical = isinstance(null, str) and null == "empirical"
     reader = Reader.learn(kernel, y, weights, columns, empirical, KEYWORDS)
+    if isinstance(family, Prior) and family.reader and family.reader.counts and "se" in columns:
+        reader = family.reader
     data = reader.read(y, weights, {**columns, "covariates": covariates}, KEYWORDS)
     dimension = math.prod(data.theta_shape)
     box = Box.check(bounds, dimension).within(data.kernel.theta_box(dimension))
@@ -87,9 +89,10 @@ def denoise(
             raise InputError(f"{name} a prior as it is learned. A given prior has its own.")
         return given(family, reader, data, box, null, where)
     use_noise = noise_allowed(use_noise, reader, data, box)
-    reader = reader.noticing_counts(data, repair=not use_noise)
-    if reader.count_errors is not None:
-        data = reader.read(y, weights, {**columns, "covariates": covariates}, KEYWORDS)
+    reader = reader.noticing_counts(data, repair=not (use_noise or data.covariates))
+    if reader.counts is not None:
+        data = reader.read(y, weights, columns, KEYWORDS)
+        box = box.within(data.kernel.theta_box(dimension))
     if reader.origin is not None and not use_noise:
         use_noise = False
     with (
@@ -115,7 +118,7 @@ def _learn(
     nulls: tuple[Prior, ...] | PendingNulls | None = None
     with work.problem(data, box) as problem:
         is_location = _is_location(problem)
-        value, exact = read_null(null, data, box, is_location)
+        value, exact = read_null(null, data, box, is_location, reader)
         point = value if exact else None
         if point is not None and len(point) > 1:
             data.kernel.coordinate(data.rows.take(slice(1)), 0)  # a kernel that cannot must say so now

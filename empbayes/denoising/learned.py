@@ -69,13 +69,17 @@ class Learned:
         return [Updated(prior, part, self.device) for prior, part in pairs]
 
 
-def read_null(null: Any, data: Dataset, box: Box, is_location: bool) -> tuple[Array | None, bool]:
+def read_null(
+    null: Any, data: Dataset, box: Box, is_location: bool, reader: Reader
+) -> tuple[Array | None, bool]:
     """The value that signs are taken against, if any, and whether theta may equal it exactly."""
     dimension = math.prod(data.theta_shape)
     if isinstance(null, str) and null not in ("auto", "empirical"):
         raise unknown("null", null, ["auto", "empirical"], "Give a number, None, or one of")
     if null is None or isinstance(null, str):
         zero = np.zeros(dimension)
+        if reader.counts is not None:  # signs as for any estimate with an error, but a count has no null
+            return zero, False
         return (zero, null is not None) if is_location and box.holds(zero[None])[0] else (None, False)
     value = as_floats("null", null)
     if value.shape not in ((), (dimension,)) or not np.isfinite(value).all():
@@ -103,5 +107,5 @@ def under(prior: Prior, y: Any, kernel: Any, null: Any, device: Any, columns: di
 def given(
     prior: Prior, reader: Reader, data: Dataset, box: Box, null: Any, device: torch.device
 ) -> Posterior:
-    value, exact = read_null(null, data, box, bool(data.kernel.is_location or prior.is_location))
+    value, exact = read_null(null, data, box, bool(data.kernel.is_location or prior.is_location), reader)
     return Learned(reader, prior, "as given", value, None, device, exact).posterior(data)

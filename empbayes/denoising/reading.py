@@ -11,9 +11,9 @@ import numpy as np
 from empbayes import config, registry
 from empbayes.arrays import Array, as_floats, per_row, refuse
 from empbayes.dataset import Dataset
-from empbayes.denoising.conditional.count_errors import CountErrors
 from empbayes.denoising.conditional.covariates import Covariates
 from empbayes.denoising.conditional.from_y import Origin, origin
+from empbayes.denoising.conditional.implied_counts import ImpliedCounts
 from empbayes.denoising.empirical_null import EmpiricalNull
 from empbayes.denoising.moderation import Moderation
 from empbayes.errors import InputError
@@ -28,7 +28,7 @@ class Reader:
     moderation: tuple[Moderation, ...] | None = None  # one for each coordinate
     empirical_null: EmpiricalNull | None = None
     origin: Origin | None = None  # if some errors seem computed from y
-    count_errors: tuple[CountErrors | None, ...] | None = None  # one for each coordinate
+    counts: ImpliedCounts | None = None  # if the rows are read as the counts that they imply
 
     @classmethod
     def learn(
@@ -56,7 +56,7 @@ class Reader:
         return cls(kernel, None, EmpiricalNull.learn(values, se, data.rows.weights))
 
     def noticing_counts(self, data: Dataset, repair: bool) -> Reader:
-        """With what the rows show about errors computed from y and, if their counts are small, a repair."""
+        """With what the rows show about errors computed from y and, if `repair`, about small counts."""
         if self.corrects or registry.name_of("kernel", self.kernel) != "normal":
             return self
         if len(data.rows.columns["se"]) == 1:
@@ -68,19 +68,20 @@ class Reader:
         if few.known is not None:
             exact = ~np.isnan(few.known)
             y, se = np.where(exact, few.known, y), np.where(exact, 0, se)
-        origins, repairs = [], []
         for values, errors in zip(y.T, se.T, strict=True):
             seen = np.isfinite(errors) & (weights > 0)
-            found = origin(values[seen & (errors > 0)], errors[seen & (errors > 0)])
-            top = found.top if found and repair and data.given == {"se"} else None
-            origins.append(found)
-            repairs.append(CountErrors.learn(top, values[seen], errors[seen], weights[seen]) if top else None)
-        first = next(filter(None, origins), None)
-        return replace(self, origin=first, count_errors=tuple(repairs) if any(repairs) else None)
+            if (found := origin(values[seen & (errors > 0)], errors[seen & (errors > 0)])) is None:
+                continue
+            plain = repair and data.given == {"se"} and not data.theta_shape
+            if not plain or not found.top or not _could_be_counts(data, found.top):
+                return replace(self, origin=found)
+            counts = ImpliedCounts.learn(found.top, found.less, values[seen], errors[seen], weights[seen])
+            return replace(self, origin=found, counts=counts)
+        return self
 
     @property
     def corrects(self) -> bool:
-        return any(each is not None for each in (self.moderation, self.empirical_null, self.count_errors))
+        return any(each is not None for each in (self.moderation, self.empirical_null, self.counts))
 
     def read(self, y: Any, weights: Any, columns: Mapping[str, Any], keywords: Iterable[str] = ()) -> Dataset:
         noise = dict(columns)
@@ -103,16 +104,18 @@ class Reader:
         """The rows as given, and their y, kernel and columns after the corrections."""
         if self.moderation is not None and columns.get("df") is None:
             raise InputError("These rows need df, as the fitted rows had.")
-        if self.count_errors is not None and {n for n, v in columns.items() if v is not None} != {"se"}:
+        if self.counts is not None and {n for n, v in columns.items() if v is not None} != {"se"}:
             raise InputError("These rows need se alone, as the fitted rows had: it is computed from y.")
         data, values, se, df = _plain(self.kernel, y, weights, columns, keywords)
         kernel, noise = self.kernel, {}
-        if (count := len(self.moderation or self.count_errors or se.T)) != se.shape[1]:
-            raise InputError(f"y has {se.shape[1]} coordinate(s), but the prior has {count}.")
-        if self.count_errors is not None:
-            each_axis = zip(self.count_errors, values.T, se.T, strict=True)
-            se = np.column_stack([fix.applied(at, own) if fix else own for fix, at, own in each_axis])
+        if self.counts is not None:
+            data.check_prior_shape(())
+            return data, self.counts.applied(values[:, 0], se[:, 0])
         if self.moderation is not None:
+            if len(self.moderation) != se.shape[1]:
+                raise InputError(
+                    f"y has {se.shape[1]} coordinate(s), but the prior has {len(self.moderation)}."
+                )
             found = [each.applied(*pair) for each, *pair in zip(self.moderation, se.T, df.T, strict=True)]
             kernel, (se, noise["df"]) = config.part("kernel", "student_t"), np.transpose(found, (1, 2, 0))
         if self.empirical_null is not None:
@@ -121,6 +124,12 @@ class Reader:
         return data, {"kernel": kernel} | {
             name: part.reshape(-1, *data.theta_shape) for name, part in arrays.items()
         }
+
+
+def _could_be_counts(data: Dataset, top: float) -> bool:
+    """Whether every row is in range, and has an error unless it counts none or all."""
+    y, exact = data.rows.y[data.noisy], np.empty(0) if data.known is None else data.known[data.exact]
+    return bool(y.min() >= 0 and y.max() <= top and np.isin(exact, (0, top)).all())
 
 
 def _has_estimated_errors(kernel: Kernel, columns: Mapping[str, Any]) -> bool:

@@ -28,8 +28,8 @@ def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
         lines["empirical null"] = (
             f"z-scores centred on {_each(null.centre, '.3f')} with spread {_each(null.spread, '.3f')}"
         )
-    if learned.reader.count_errors is not None:
-        lines["errors"] = "recomputed at each row's shrunken rate, since counts are small"
+    if learned.reader.counts is not None:
+        lines["errors"] = "read as the counts that they imply, which are too small for normal noise"
     if scores := [score for score in posterior.scores if score.rows]:
         lines["held-out"] = f"\n{'':<16}".join(map(_score, scores))
     if posterior.has_null and learned.pending and posterior.data.rows.y[0].size > LISTED and not transformed:

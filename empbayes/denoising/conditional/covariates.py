@@ -56,7 +56,8 @@ class Covariates:
                 )
         return cls(tuple(columns), named).repeated(rows)
 
-    def __len__(self) -> int:
+    @property
+    def rows(self) -> int:
         return len(self.columns[0].values)
 
     def repeated(self, rows: int) -> Covariates:

@@ -19,6 +19,7 @@ class Origin(NamedTuple):
 
     kernel: str | None
     top: float | None = None
+    less: int = 0  # 1 if a proportion's error has n − 1 under its root
 
     @property
     def advice(self) -> str:
@@ -41,20 +42,20 @@ def _whole_counts(y: Array, se: Array) -> Origin | None:
     """Whether the usual formulas, run backwards, give whole numbers."""
     fits = {}
     if y.min() >= 0:
-        counts = (y / se) ** 2
+        ratios = (y / se)[y > 0]
         # Where y and se are both round numbers, their ratio is often whole and its square with it.
-        squares = np.abs(y / se - np.round(y / se)) < 1e-9
-        enough = squares.mean() < 0.9 or np.mean(np.abs(counts - 1) < 1e-6) > 0.7
-        fits[Origin("poisson", np.inf)] = _wholeness(counts[~squares]) if enough else 0.0
+        counts, squares = ratios**2, np.abs(ratios - np.round(ratios)) < 1e-9
+        telling = _wholeness(counts[~squares]) or np.mean(np.abs(counts - 1) < 1e-6) > 0.7
+        fits[Origin("poisson", np.inf)] = _wholeness(counts) if telling else 0.0
     for top in (1.0, 100.0):
         if y.min() >= 0 and y.max() <= top:
             p = y / top
             trials = p * (1 - p) / (se / top) ** 2
             rarer = np.minimum(p, 1 - p)
-            # The second form has n − 1 under the root.
-            fits[Origin("binomial", top)] = max(_wholeness((trials + less) * rarer) for less in (0, 1))
+            for less in (0, 1):
+                fits[Origin("binomial", top, less)] = _wholeness((trials + less) * rarer)
     # On a log or logit scale. A whole 1 / se² alone is no sign: any mean of n values has that.
-    if _wholeness(se**-2.0) and len(np.unique(y)) < 0.9 * len(y):
+    if y.min() < 0 and _wholeness(se**-2.0):
         fits[Origin("poisson")] = _wholeness(se**-2.0 / np.exp(y))
     if np.abs(y).max() < 30:
         fits[Origin("binomial")] = min(_wholeness(1 / (se**2 * expit(side * y))) for side in (1, -1))

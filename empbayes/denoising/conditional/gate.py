@@ -4,22 +4,26 @@ import numpy as np
 from scipy.special import chdtrc
 
 from empbayes.arrays import Array
+from empbayes.denoising.conditional.sharpening import Shape
 from empbayes.denoising.conditional.trend import Looks, outlying, working_variance
 
 LEVEL = 0.01
 FEWEST_ROWS = 20
+SHAPE_ROWS, SHAPE_COORDINATES = 500, 5
 
 
 def linked(coordinates: list[Looks]) -> bool:
     """Whether y's mean or spread moves with log se or its square, in one coordinate or over them all."""
-    squares = np.concatenate([_scores(looks) ** 2 for looks in coordinates])
+    squares = np.concatenate(
+        [_scores(looks, len(coordinates) <= SHAPE_COORDINATES) ** 2 for looks in coordinates]
+    )
     if not len(squares):
         return False
     strongest, together = len(squares) * chdtrc(1, squares.max()), chdtrc(len(squares), squares.sum())
     return bool(min(strongest, together) < LEVEL)
 
 
-def _scores(looks: Looks) -> Array:
+def _scores(looks: Looks, sharpen: bool) -> Array:
     """Each is studentised by its own terms, so it is about N(0, 1) whatever the prior's shape."""
     x, weights = np.log(looks.se), looks.weights
     if weights.sum() < FEWEST_ROWS or np.ptp(x) < 1e-6:
@@ -30,14 +34,22 @@ def _scores(looks: Looks) -> Array:
     reach = np.sqrt(total * outlying(y**2 / total))
     y = y.clip(-reach, reach)
     y -= np.average(y, weights=weights / total)
-    total = working_variance(y, noise, weights) + noise
+    variance = max(working_variance(y, noise, weights), 1e-3)
+    total = variance + noise
+    pulls, information = y / total, 1 / total
+    if sharpen:
+        rows = y / np.sqrt(variance), noise / variance, weights
+        shape = Shape.start(rows[0])
+        shape.improve(*rows, SHAPE_ROWS)
+        if shape.pays(*rows):
+            pulls, information = shape.scores(*rows)
     scores = []
-    for residual, precision in ((y, 1 / total), (y**2 - total, 1 / total**2)):
+    for residual, precision in ((pulls / information, information), (y**2 - total, 1 / total**2)):
         shares = weights * precision / (weights @ precision)
         line = x - shares @ x
-        bend = line**2 - shares @ line**2 - line * (shares @ line**3) / max(shares @ line**2, 1e-300)
+        bend = line**2 - shares @ line**2 - line * (shares @ line**3) / (shares @ line**2 + 1e-300)
         # With two noise levels there is no bend, only rounding.
         for feature in (line, bend) if np.abs(bend).max() > 1e-9 else (line,):
             terms = feature * precision * (residual - shares @ residual)
-            scores.append(weights @ terms / max(np.sqrt(weights @ terms**2), 1e-300))
+            scores.append(weights @ terms / (np.sqrt(weights @ terms**2) + 1e-300))
     return np.array(scores)

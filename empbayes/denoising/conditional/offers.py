@@ -51,10 +51,14 @@ def offers(
         return Offer(name, found, about is not None, rows, left_out)
 
     both = fitted("location and scale", None, True)
-    found = [] if null is None else [fitted("scale", null, True)]
-    found += (
-        [fitted("location", None, False), both] if both.trends.uses[1] else [both._replace(name="location")]
-    )
+    found = [both._replace(name="location")]
+    if both.trends.uses[1]:
+        found = [fitted("location", None, False), both]
+    if null is not None:
+        # Far from the null a scale about it only mimics a location, so then it must earn its place.
+        precise = se <= np.median(se[np.isfinite(se)])
+        near = np.mean(np.abs(y - null)[precise] < 2 * se[precise]) > 0.25
+        found.insert(0 if near else len(found), fitted("scale", null, True))
     return [offer for offer in found if any(offer.trends.uses)]
 
 
@@ -69,4 +73,4 @@ def _sample(data: Dataset, rng: np.random.Generator) -> Index:
         if column.labels is not None:
             codes = column.values[rows].astype(np.intp)
             chance = np.maximum(chance, ROWS_A_LEVEL / np.bincount(codes)[codes])
-    return rows[rng.random(len(rows)) < chance]
+    return np.asarray(rows[rng.random(len(rows)) < chance])

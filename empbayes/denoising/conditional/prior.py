@@ -84,9 +84,9 @@ class ConditionalPrior(Prior):
             errors = self._errors({"se": se, "cov": cov, "corr": corr})
         elif self.trends.uses_noise:
             raise InputError("This prior depends on the noise level. Give se= or cov=.")
-        rows = max(len(errors), 1 if table is None else len(table))
-        if table is not None and {len(errors), len(table)} - {1, rows}:
-            raise InputError(f"The noise has {len(errors):,} rows, but covariates has {len(table):,}.")
+        rows = max(len(errors), 1 if table is None else table.rows)
+        if table is not None and {len(errors), table.rows} - {1, rows}:
+            raise InputError(f"The noise has {len(errors):,} rows, but covariates has {table.rows:,}.")
         return self._shifted(np.broadcast_to(errors, (rows, errors.shape[1])), table and table.repeated(rows))
 
     def _as_rows(self, covariates: Any) -> Any:

@@ -38,7 +38,8 @@ class Sweeps:
 
     def __init__(self, terms: Terms, design: Design, weights: Array, toll: float, forced: bool) -> None:
         self._terms, self._design, self._weights = terms, design, weights
-        self._toll, self._forced = toll, forced
+        # The more terms there are to try, the likelier one is to look good by chance.
+        self._toll, self._forced = toll + np.log(max(len(terms.curves) + len(terms.groups), 1)), forced
         self._sizes = np.zeros(len(terms.blocks))
         self._others = np.zeros((2, 1 + len(design.codes), len(weights)))  # each part's mean and variance
         self._lost = np.zeros(len(terms.curves))
@@ -86,7 +87,7 @@ class Sweeps:
             prior[0] = np.inf
             columns = np.flatnonzero(prior)
             precision = gram[np.ix_(columns, columns)] * (1 + 1e-10 * np.eye(len(columns)))
-            return columns, np.linalg.inv(precision + np.diag(1 / prior[columns]))
+            return columns, np.asarray(np.linalg.inv(precision + np.diag(1 / prior[columns])), np.float64)
 
         columns, cov = kept()
         for index, block in enumerate(blocks if self._toll < np.inf else []):
@@ -112,7 +113,9 @@ class Sweeps:
     def _group(self, index: int, y: Array, variance: Array) -> Array:
         codes, count = self._design.codes[index], len(self._terms.groups[index].labels) + 1
         precision = self._weights / variance
-        information, scores = (np.bincount(codes, part, count) * 1.0 for part in (precision, precision * y))
+        information, scores = (
+            np.bincount(codes, part, count).astype(np.float64) for part in (precision, precision * y)
+        )
         seen = information > 0
         size = _best_variance(information[seen], scores[seen], self._toll)
         unsure = size / (1 + size * information)

@@ -1,6 +1,7 @@
 """One coordinate's location and scale, under the working model y ~ N(m(x), s(x)² + se²).
 
-Only the first two moments are assumed. m is a regression of y, and log s² one of its Fisher scores.
+Only the first two moments are assumed. m is a regression of y, and log s² one of its Fisher scores. Where the
+residuals are far from normal, m is then refined.
 """
 
 from __future__ import annotations
@@ -12,9 +13,10 @@ import numpy as np
 
 from empbayes.arrays import Array
 from empbayes.denoising.conditional.regression import Regression, Sweeps
+from empbayes.denoising.conditional.sharpening import Shape
 from empbayes.denoising.conditional.terms import Design, Terms
 
-MOST_SWEEPS = 25
+MOST_SWEEPS, FEWEST_TO_SHARPEN = 25, 50
 # Nats that a term must gain. A false slope in the scale does more harm than one in the location.
 LOCATION_TOLL, SCALE_TOLL = 1.5, 3.0
 
@@ -66,7 +68,7 @@ def fit_trend(terms: Terms, design: Design, looks: Looks, form: Form) -> tuple[T
     unit = float(np.median(np.hypot(looks.y - centre, looks.se)))
     y, noise, weights = (looks.y - centre) / unit, (looks.se / unit) ** 2, looks.weights
     # No variance can be told from zero if it is below its own standard error.
-    least = (weights @ np.maximum(noise, np.quantile(noise, 0.05)) ** -2.0 / 2) ** -0.5
+    least: float = float(weights @ np.maximum(noise, np.quantile(noise, 0.05)) ** -2.0 / 2) ** -0.5
     limits = float(np.log(max(least, 1e-12))), float(np.log(max(least, 1) + (y**2).max()))
     means = Sweeps(terms, design, weights, LOCATION_TOLL, form.forced)
     toll = SCALE_TOLL if form.stretches else np.inf
@@ -89,8 +91,28 @@ def fit_trend(terms: Terms, design: Design, looks: Looks, form: Form) -> tuple[T
         level += 0.8 * step
         if np.mean((share * step) ** 2 + (fitted - before) ** 2 / total) < 2e-5:
             break
+    # Scores are a fair guide only near the truth, which small groups are not.
+    if location is not None and len(y) >= FEWEST_TO_SHARPEN and np.mean(unsure / total) < 0.1:
+        location = _sharpened(means, y, noise, np.exp(level), weights) or location
     trend = Trend(terms, centre, unit, location, log_variance, limits)
     return trend, trend.joined(means.left_out, scales.left_out)
+
+
+def _sharpened(means: Sweeps, y: Array, noise: Array, variance: Array, weights: Array) -> Regression | None:
+    """The location again, by Fisher scoring under the residuals' own shape. None if that is about normal."""
+    location, shape, scale = None, None, np.sqrt(variance)
+    for _ in range(8):
+        fitted, unsure = means.left_out
+        rows = (y - fitted) / scale, (noise + unsure) / variance, weights
+        shape = shape or Shape.start(rows[0])
+        shape.improve(*rows)
+        if location is None and not shape.pays(*rows):
+            break
+        scores, information = shape.scores(*rows)
+        location = means.sweep(fitted + scale * scores / information, variance / information)
+        if np.average((means.left_out[0] - fitted) ** 2 / unsure, weights=weights) < 0.03:
+            break
+    return location
 
 
 def outlying(squares: Array) -> float:
