@@ -72,8 +72,6 @@ def assert_exact(prior, y, tolerance=1e-9, **noise):
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize("name", PRIORS)
 def test_the_marginal_agrees_with_the_posterior(name, noise):
-    if (name, noise) == ("shifted atoms", "corr with gaps"):
-        pytest.xfail("The normal kernel's log_blurred keeps the correlations of an unseen coordinate.")
     if "product" in name and noise in ("one cov", "own cov", "corr with gaps"):
         with pytest.raises(eb.InputError, match="correlated noise"):
             eb.pyro.marginal(PRIORS[name], **NOISES[noise])

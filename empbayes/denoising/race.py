@@ -30,9 +30,16 @@ class Score(NamedTuple):
 
 
 def race(
-    contenders: Mapping[str, Contender], weights: Array, rng: np.random.Generator, most_rows: int = 5000
+    contenders: Mapping[str, Contender],
+    weights: Array,
+    rng: np.random.Generator,
+    most_rows: int = 5000,
+    enough_rows: int = 5000,
 ) -> tuple[Score, ...]:
-    """The scores, the winner's first. List the simplest first: it wins ties, and must always offer."""
+    """The scores, the winner's first. List the simplest first: it wins ties, and must always offer.
+
+    At most `most_rows` take part, and no fold starts once `enough_rows` have been scored.
+    """
     if len(weights) < FEWEST_ROWS or len(contenders) == 1:
         return (Score(next(iter(contenders)), 0.0, 0.0, 0),)
     rows = rng.permutation(len(weights))[:most_rows]
@@ -51,7 +58,7 @@ def race(
             table.add(name, np.zeros(len(test)) if values is None else values)
         leader = table.leader(running)
         running = [name for name in running if name == leader or table.may_win(name, leader, running)]
-        if len(running) == 1:
+        if len(running) == 1 or len(table.values[leader]) >= enough_rows:
             break
     others = [table.score(name, leader) for name in table.values if name != leader]
     return table.score(leader, leader), *sorted(others, key=lambda score: -score.difference)

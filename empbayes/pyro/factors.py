@@ -32,7 +32,7 @@ class Factors(Continuous):
             torch.tensor(part, device=self.device) for part in parts
         )
         # Components go by rank, so that none pays for its unused columns.
-        self._groups, ranks = [], prior._ranks
+        self._groups, ranks = [], prior.ranks
         for rank in np.unique(ranks):
             own = ranks == rank
             group = np.log(parts[0][own]), parts[1][own], parts[2][own], parts[3][own, :, :rank]

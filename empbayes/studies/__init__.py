@@ -29,6 +29,9 @@ STUDIES = {
     "calibration": Study(
         "calibration.study", "Coverage, error and false calls of denoise, beside their targets"
     ),
+    "many_dimensions": Study(
+        "many_dimensions.study", "Squared error and coverage in 5 to 100 dimensions, beside their targets"
+    ),
     "table1": Study("densities.table1", "Wager's Table 1: four density estimators, spike and uniform prior"),
     "table2": Study("densities.table2", "Wager's Table 2: the same, triangle prior"),
     "deconvolution": Study("deconvolution.study", "The NLP's prior beside kernel deconvolution"),

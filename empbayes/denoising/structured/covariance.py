@@ -74,7 +74,7 @@ def _spectrum(estimate: Estimate, variances: Array, with_factors: bool) -> _Spec
 
 
 def _variances(estimate: Estimate, spectrum: _Spectrum, variances: Array, equal: bool) -> Array:
-    """One scoring step on what the factors leave, pulled toward a common value by James and Stein's rule."""
+    """One scoring step on what the factors leave, pulled toward a common value."""
     rank, dimension = spectrum.rank, len(variances)
     rest = spectrum.duals[:, rank:]
     excess = spectrum.values[rank:] / (1 - rank / max(estimate.total, 1)) - 1
@@ -84,15 +84,19 @@ def _variances(estimate: Estimate, spectrum: _Spectrum, variances: Array, equal:
     tied = np.maximum((precision**2 / own / own[:, None]).sum(axis=1), 1)
     found = variances + (rest**2 @ excess) / (own**2 * tied)
     errors = np.sqrt(2 / estimate.rows_each) / own
-    information = (errors.min() / errors) ** 2 * (tied if equal else 1)
-    common = float(np.average(found, weights=information))
-    apart = (((found - common) / errors) ** 2).sum()
-    kept = 0.0 if equal else max(1 - (dimension - 1 + math.sqrt(dimension)) / (apart + 1e-300), 0)
-    found = common + kept * (found - common)
-    unsure = errors.min() ** 2 / information.sum() + kept * errors**2
+    found, unsure = toward_common(found, errors / np.sqrt(tied) if equal else errors, equal)
     # Near the mean of a normal cut off at zero: what cannot be told from zero is not taken for zero.
     found = np.maximum(found, -3 * np.sqrt(unsure))
     return np.asarray((found + np.sqrt(found**2 + 2 * unsure)) / 2)
+
+
+def toward_common(values: Array, errors: Array, equal: bool = False) -> tuple[Array, Array]:
+    """James and Stein's shrinkage to the weighted mean, all the way if `equal`, and the variances left."""
+    information = (errors.min() / errors) ** 2
+    common = float(np.average(values, weights=information))
+    apart = (((values - common) / errors) ** 2).sum()
+    kept = 0.0 if equal else max(1 - (len(values) - 1 + math.sqrt(len(values))) / (apart + 1e-300), 0)
+    return common + kept * (values - common), errors.min() ** 2 / information.sum() + kept * errors**2
 
 
 def _quadratic_inverse(values: Array, ratio: float) -> Array:

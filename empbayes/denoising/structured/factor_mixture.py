@@ -85,14 +85,14 @@ class FactorMixturePrior(Prior):
         return len(self.weights)
 
     @cached_property
-    def _ranks(self) -> Index:
+    def ranks(self) -> Index:
         columns = np.arange(1, self.factors.shape[2] + 1)
         return np.asarray((self.factors.any(axis=1) * columns).max(axis=1, initial=0))
 
     def solved(self, table: Table) -> Iterator[tuple[Index, Solved]]:
         """A few components of equal rank at a time, and their places."""
-        for rank in np.unique(self._ranks):
-            same = np.flatnonzero(self._ranks == rank)
+        for rank in np.unique(self.ranks):
+            same = np.flatnonzero(self.ranks == rank)
             step = max(1, NUMBERS_AT_ONCE // (len(table) * cost(table, rank)))
             for some in np.split(same, range(step, len(same), step)):
                 parts = self.means[some], self.variances[some], self.factors[some, :, :rank]
@@ -102,7 +102,7 @@ class FactorMixturePrior(Prior):
         """(K, n): each component's weight times each row's likelihood under it, as logarithms."""
         terms = table.y.new_empty(len(self), len(table))
         start = 0
-        for piece in table.pieces(cost(table, int(self._ranks.max()))):
+        for piece in table.pieces(cost(table, int(self.ranks.max()))):
             for some, solved in self.solved(piece):
                 terms[some, start : start + len(piece)] = solved.log_marginal
             start += len(piece)

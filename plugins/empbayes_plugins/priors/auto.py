@@ -17,6 +17,7 @@ from empbayes_plugins.priors.patterns import Patterns
 from empbayes_plugins.priors.product import Product
 from empbayes_plugins.priors.subspace import Subspace
 
+ENOUGH_SCORED = 600  # rows; what these cannot tell apart differs little in squared error
 FEWEST_TO_RACE = 50  # rows; on fewer, averaging by evidence is steadier than holding any out
 
 
@@ -38,7 +39,7 @@ class Auto(eb.PriorFamily):
             return survey.log_density(family.sketch(seen), rows.take(test)) if family.offers(seen) else None
 
         contenders = {name: partial(held_out, family) for name, family in families.items()}
-        scores = race(contenders, rows.weights, survey.problem.rng)
+        scores = race(contenders, rows.weights, survey.problem.rng, enough_rows=ENOUGH_SCORED)
         return families[scores[0].name], scores
 
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
@@ -46,11 +47,17 @@ class Auto(eb.PriorFamily):
 
 
 def _families(survey: eb.Survey) -> dict[str, eb.PriorFamily]:
-    """Simplest first."""
-    products = {"shared product": Product(shared=True), "product": Product()}
-    free = {"mixtures": Mixtures()} if takes_free_mixtures(survey) else {}
+    """In the order in which they win ties: simple before flexible, but smooth before sharp."""
+    products: dict[str, eb.PriorFamily] = {"shared product": Product(shared=True), "product": Product()}
     if not suits(survey):
-        return {**(free or products)}
-    normals = {"isotropic": Isotropic(), "factors": Factors(), "normal": NormalFamily()}
-    groups = {"clusters": Clusters(), "subspace": Subspace(), "patterns": Patterns()}
-    return {**normals, **products, **groups, "deconvolution": Deconvolution(), **free}
+        return {"mixtures": Mixtures()} if takes_free_mixtures(survey) else products
+    return {
+        "isotropic": Isotropic(),
+        "factors": Factors(),
+        "normal": NormalFamily(),
+        **products,
+        **({"mixtures": Mixtures()} if survey.dimension == 3 else {"subspace": Subspace()}),
+        "patterns": Patterns(),
+        "clusters": Clusters(),
+        "deconvolution": Deconvolution(),
+    }

@@ -6,7 +6,7 @@ import empbayes as eb
 from empbayes.denoising.averaging import averaged
 from empbayes.denoising.candidates import MOST_FREE_COORDINATES, one_normal
 from empbayes.denoising.structured.bench import Bench, suits
-from empbayes.denoising.structured.covariance import Form
+from empbayes.denoising.structured.covariance import Form, toward_common
 from empbayes.denoising.structured.normal_fit import widened
 
 
@@ -30,7 +30,12 @@ class Isotropic(NormalFamily):
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
         if survey.dimension == 1:
             return super().learn(survey)
-        return _one(survey, "isotropic"), "one normal with the same variance in every direction"
+        bench = Bench.of(survey)
+        plain = bench.normal("isotropic")
+        normal = widened(bench.table, plain)
+        mean = toward_common(plain.mean, np.sqrt(normal.variances - plain.variances + 1e-300))[0]
+        prior = bench.prior(np.ones(1), [normal._replace(mean=mean)])
+        return prior, "one normal with the same variance in every direction"
 
 
 class Factors(eb.PriorFamily):

@@ -23,6 +23,9 @@ def log_blurred(y: Tensor, theta: Tensor, covs: Tensor | None, columns: Mapping[
         unseen = se.isinf()
         stand_in = {"se": se.masked_fill(unseen, UNSEEN)} if "se" in columns else {}
         stand_in = stand_in or {"cov": columns["cov"].nan_to_num(math.nan, UNSEEN**2)}
+        if "corr" in columns:
+            apart = unseen.expand(y.shape)[..., None] | unseen.expand(y.shape)[..., None, :]
+            stand_in["corr"] = columns["corr"].where(~apart, torch.eye(y.shape[2]).to(y))
         count = unseen.expand(y.shape).reshape(*y.shape[:2], -1).sum(dim=2).to(y.dtype)
         return log_blurred(y, theta, covs, {**columns, **stand_in}) + count * (
             math.log(UNSEEN) + LOG_2_PI / 2
