@@ -144,6 +144,15 @@ def test_a_scale_about_the_null_keeps_exact_nulls_and_safe_signs():
     assert np.mean((np.sign(post.mean - 0.1) != np.sign(theta - 0.1))[called]) < 0.13
 
 
+def test_calls_stay_safe_where_noisy_rows_are_more_often_null():
+    rng = np.random.default_rng(0)
+    se = errors(rng, 4000)
+    theta = (rng.random(4000) < 0.6 - 0.4 * np.log(se)) * rng.normal(1, 2, 4000)
+    post = eb.denoise(noisy(rng, theta, se), se=se)
+    assert np.mean(theta[post.qvalue <= 0.1] == 0) < 0.115
+    assert np.mean((np.sign(post.mean) != np.sign(theta))[post.svalue <= 0.1]) < 0.115
+
+
 def test_given_and_apply_agree_with_the_fit(trending):
     y, se, post = trending
     one = post.prior.given(se=1)
@@ -152,7 +161,7 @@ def test_given_and_apply_agree_with_the_fit(trending):
     for again in (post.apply(y, se=se), post.prior.given(se=se).posterior(y, se=se)):
         np.testing.assert_allclose(again.mean, post.mean)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(post)).lfsr, post.lfsr)
-    assert len(pickle.dumps(post.learned)) < 8 * len(y)
+    assert len(pickle.dumps(post.learned)) < 16 * len(y)
     # With no error to go by, a row may have any of the trend's values.
     assert post.apply([np.nan], se=[np.inf]).sd == pytest.approx(np.hypot(0.5, np.log(se).std()), 0.1)
     for call in (post.prior.to_pyro, post.prior.given):
@@ -261,7 +270,7 @@ def rounded(values):
 
 @pytest.mark.parametrize(
     ("kernel", "low", "high", "top"),
-    [("binomial", 20, 20, 1), ("binomial", 10, 100, 100), ("poisson", 10, 10, 1), ("poisson", 3, 100, 1)],
+    [("binomial", 20, 20, 1), ("binomial", 10, 100, 100), ("poisson", 20, 20, 1), ("poisson", 3, 100, 1)],
 )
 def test_errors_computed_from_y_are_not_used_and_still_cover(kernel, low, high, top):
     rng = np.random.default_rng(7)
@@ -276,6 +285,13 @@ def test_errors_computed_from_y_are_not_used_and_still_cover(kernel, low, high, 
     assert coverage(post, top * theta) > 0.85
     for again in (post.apply(y, se=se), post.prior.posterior(y, se=se)):
         np.testing.assert_allclose(again.mean, post.mean, 1e-3)
+
+
+def test_square_root_errors_give_the_poisson_kernels_answer():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(2, 1, 500))
+    post, exact = eb.denoise(counts / 4, se=counts**0.5 / 4), eb.denoise(counts, kernel="poisson", exposure=4)
+    np.testing.assert_allclose([post.mean, post.sd], [exact.mean, exact.sd], 0.01)
 
 
 def test_the_guard_tells_computed_errors_from_real_links():
@@ -305,5 +321,5 @@ def test_the_command_takes_covariates(grouped, tmp_path, capsys):
 def test_better_batters_bat_more(data):
     table = pd.read_csv(data / "woba.csv")
     post = eb.denoise(table.x, se=table.s)
-    few, many = post.prior.given(se=[0.1, 0.02]).location
+    few, many = post.prior.given(se=[0.1, 0.02]).posterior([np.nan] * 2, se=1).mean
     assert many > few + 0.02

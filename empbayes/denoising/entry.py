@@ -10,6 +10,7 @@ import torch
 from empbayes import config, registry
 from empbayes.box import Box
 from empbayes.dataset import Dataset
+from empbayes.denoising.conditional.bands import Bands
 from empbayes.denoising.conditional.choosing import conditioned
 from empbayes.denoising.conditional.options import noise_allowed, remarks
 from empbayes.denoising.family import PriorFamily
@@ -116,6 +117,7 @@ def _learn(
 ) -> tuple[Learned, Prior | None]:
     """With the fitted rows' own prior, if it differs from that of new rows like them."""
     nulls: tuple[Prior, ...] | PendingNulls | None = None
+    bands = None
     with work.problem(data, box) as problem:
         is_location = _is_location(problem)
         value, exact = read_null(null, data, box, is_location, reader)
@@ -131,6 +133,8 @@ def _learn(
         prior, choice = chosen.learn(survey) if found is None else (found.prior, found.choice)
         if point is not None and len(point) == 1:
             nulls = (family.learn_null(survey),)
+            if found and found.prior.trends.uses_noise:
+                bands = Bands.learn(family, data, point, aside)
     for each in (prior, *(nulls if isinstance(nulls, tuple) else ())):
         each.is_location = is_location
         each.reader = reader if reader.corrects and each.shape == data.theta_shape else None
@@ -139,7 +143,7 @@ def _learn(
         [f"{registry.name_of('prior', family)}: {choice}", *remarks(trends, reader, data, use_noise)]
     )
     scores = (*(scores if found is None else found.scores), *side_scores)
-    learned = Learned(reader, prior, choice, value, nulls, work.device, exact, scores)
+    learned = Learned(reader, prior, choice, value, nulls, work.device, exact, scores, bands)
     return learned, found and found.own
 
 

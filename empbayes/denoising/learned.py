@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from empbayes import config
 from empbayes.arrays import Array, as_floats
 from empbayes.box import Box
 from empbayes.dataset import Dataset
+from empbayes.denoising.conditional.bands import Bands
 from empbayes.denoising.conditional.prior import ConditionalPrior
 from empbayes.denoising.law import Law, Updated
 from empbayes.denoising.null_priors import PendingNulls
@@ -36,6 +38,7 @@ class Learned:
     device: torch.device
     allows_null: bool  # whether theta may equal `null` exactly
     scores: tuple[Score, ...] = ()
+    bands: Bands | None = None  # more null priors, where a scalar theta depends on the noise level
 
     @property
     def null_priors(self) -> tuple[Prior, ...] | None:
@@ -59,9 +62,10 @@ class Learned:
             return Posterior(self, data, law, Signs([law], self.null, data.rows.weights))
         # The null priors see neither side information nor other coordinates, so the main one may know better.
         knows_more = isinstance(self.prior, ConditionalPrior) or len(self.null) > 2
-        signs = Signs(
-            partial(self._null_laws, data), self.null, data.rows.weights, law if knows_more else None
-        )
+        others: list[Callable[[Array], Array]] = [law.sides] if knows_more else []
+        if self.bands is not None:
+            others.append(partial(self.bands.sides, data, self.device))
+        signs = Signs(partial(self._null_laws, data), self.null, data.rows.weights, others)
         return Posterior(self, data, law, signs)
 
     def _null_laws(self, data: Dataset) -> list[Law]:

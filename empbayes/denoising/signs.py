@@ -16,7 +16,7 @@ from empbayes.prior import DiscretePrior
 class Signs:
     """From one law for all the coordinates, or one for each, or a way to get them. Arrays are (rows, d).
 
-    With a `second` law, each chance of being wrong is the larger of the two.
+    `others` give more opinions, as `Law.sides` does. Each chance of being wrong is then the largest.
     """
 
     def __init__(
@@ -24,9 +24,9 @@ class Signs:
         laws: Sequence[Law] | Callable[[], Sequence[Law]],
         null: Array,
         weights: Array,
-        second: Law | None = None,
+        others: Sequence[Callable[[Array], Array]] = (),
     ) -> None:
-        self._source, self.null, self._weights, self._second = laws, null, weights, second
+        self._source, self.null, self._weights, self._others = laws, null, weights, others
 
     @cached_property
     def _laws(self) -> list[tuple[Law, Array]]:
@@ -37,8 +37,7 @@ class Signs:
     def _doubts(self) -> Array:
         """The chances of being at or below the null, at it, and at or above it."""
         found = [np.concatenate([law.sides(null) for law, null in self._laws], axis=2)]
-        if self._second is not None:
-            found.append(self._second.sides(self.null))
+        found += [sides(self.null) for sides in self._others]
         return np.asarray(np.max([[below + at, at, above + at] for below, at, above in found], axis=0))
 
     @cached_property

@@ -41,7 +41,7 @@ def origin(y: Array, se: Array) -> Origin | None:
 def _whole_counts(y: Array, se: Array) -> Origin | None:
     """Whether the usual formulas, run backwards, give whole numbers."""
     fits = {}
-    if y.min() >= 0:
+    if y.min() >= 0 and y.any():
         ratios = (y / se)[y > 0]
         # Where y and se are both round numbers, their ratio is often whole and its square with it.
         counts, squares = ratios**2, np.abs(ratios - np.round(ratios)) < 1e-9
@@ -54,6 +54,8 @@ def _whole_counts(y: Array, se: Array) -> Origin | None:
             rarer = np.minimum(p, 1 - p)
             for less in (0, 1):
                 fits[Origin("binomial", top, less)] = _wholeness((trials + less) * rarer)
+    # Tiny percentages look just like rates, which are the plainer reading.
+    fits = {key: fit * (0.98 if key.top == 100 else 1) for key, fit in fits.items()}
     # On a log or logit scale. A whole 1 / se² alone is no sign: any mean of n values has that.
     if y.min() < 0 and _wholeness(se**-2.0):
         fits[Origin("poisson")] = _wholeness(se**-2.0 / np.exp(y))
