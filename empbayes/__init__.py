@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from empbayes.denoising.family import PriorFamily as PriorFamily
     from empbayes.denoising.normal_mixture import NormalMixturePrior as NormalMixturePrior
     from empbayes.denoising.posterior import Posterior as Posterior
+    from empbayes.denoising.structured.factor_mixture import FactorMixturePrior as FactorMixturePrior
+    from empbayes.denoising.structured.product import ProductPrior as ProductPrior
     from empbayes.denoising.survey import Survey as Survey
     from empbayes.errors import ConvergenceError as ConvergenceError
     from empbayes.errors import InputError as InputError
@@ -66,6 +68,8 @@ _HOMES = {
     "PriorFamily": "denoising.family",
     "Survey": "denoising.survey",
     "NormalMixturePrior": "denoising.normal_mixture",
+    "FactorMixturePrior": "denoising.structured.factor_mixture",
+    "ProductPrior": "denoising.structured.product",
     "Prior": "prior",
     "fit": "fitting",
     "hookimpl": "hooks",

@@ -53,7 +53,7 @@ def trending():
     rng = np.random.default_rng(0)
     se = errors(rng, 1500)
     y = noisy(rng, 1 + np.log(se) + residuals(rng, "normal", 1500), se)
-    return y, se, eb.denoise(y, se=se, prior="normal")
+    return y, se, eb.denoise(y, se=se, prior="normal", use_noise=True)
 
 
 @pytest.fixture(scope="module")
@@ -184,7 +184,7 @@ def test_vectors_with_correlated_errors_and_gaps():
     y = theta + se * rng.multivariate_normal([0, 0], corr, 600)
     y[rng.random(y.shape) < 0.15] = np.nan
     cov = corr * se[:, :, None] * se[:, None]
-    post = eb.denoise(y, cov=cov, prior="normal")
+    post = eb.denoise(y, cov=cov, prior="normal", use_noise=True)
     assert coverage(post, theta) > 0.87
     np.testing.assert_allclose(post.prior.given(se=[2, 2]).location, [np.log([2, 0.5])], atol=0.3)
     np.testing.assert_allclose(post.prior.given(cov=cov).scale, post.prior.given(se=se, corr=corr).scale)
@@ -233,7 +233,7 @@ def test_estimated_errors_take_covariates_but_not_the_noise_level(grouped, trend
     assert isinstance(post.prior, eb.ConditionalPrior)
     assert coverage(post, theta) > 0.85
     y, se = (part[:300] for part in trending[:2])
-    assert "noise level" not in eb.denoise(y, se=se, df=30, prior="normal", null=None).choice
+    assert "noise level" not in eb.denoise(y, se=se, df=30, null=None).choice
 
 
 @pytest.mark.parametrize(

@@ -338,7 +338,7 @@ def test_frames_keep_their_labels():
         (lambda p: eb.denoise([1, 2], se=1, null="empirical"), "at least 100 rows"),
         (lambda p: eb.denoise([1, 2], se=1, df=[3, -1]), "df is not above zero.*row 1"),
         (lambda p: eb.denoise([1, 2], kernel="poisson", null=-1), "not a value that theta can take"),
-        (lambda p: eb.denoise(np.ones((9, 20)), se=1), "at most 5 coordinates"),
+        (lambda p: eb.denoise(np.ones((9, 20)), se=1, prior="smooth"), "at most 5 coordinates"),
         (lambda p: p.interval(90), "between 0 and 1"),
         (lambda p: p.prob(), "above="),
         (lambda p: p.sample(10**7), "over the limit"),

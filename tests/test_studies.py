@@ -79,6 +79,7 @@ def denoise_is_near_its_targets(table):
 
 
 FINDINGS = {
+    "many_dimensions": lambda table: float(table[0]["default"]) < float(table[0]["isotropic"]),
     "calibration": denoise_is_near_its_targets,
     "table1": densities_are_close,
     "table2": densities_are_close,

@@ -63,12 +63,12 @@ def denoise(
 
     y, kernel, weights, bounds and the noise are as for `eb.fit`. With `se`, `df` says that the errors are
     themselves estimates on that many degrees of freedom.
-    prior: a family ("auto", "smooth", "unimodal", "normal" or "discrete"), or a prior to use as it is.
+    prior: a family, such as "auto", "smooth", "normal" or "clusters", or a prior to use as it is.
     null: the value that theta may equal exactly; by default 0 for a location kernel, and none otherwise.
         None says that no value is exactly null; "empirical" learns the null z-scores' centre and spread.
     covariates: numbers or group labels for each row, which the prior's location and scale may depend on.
-    use_noise: whether they depend on the noise level too. By default, if held-out likelihood favours that
-        and the errors are neither estimated nor computed from y.
+    use_noise: whether they depend on the noise level too. By default under prior="auto", if held-out
+        likelihood favours that and the errors are neither estimated nor computed from y.
     """
     settings = Settings(seed=seed, device=device)
     kernel = config.part("kernel", kernel)
@@ -94,7 +94,7 @@ def denoise(
     if reader.counts is not None:
         data = reader.read(y, weights, columns, KEYWORDS)
         box = box.within(data.kernel.theta_box(dimension))
-    if reader.origin is not None and not use_noise:
+    if not use_noise and (reader.origin is not None or not family.tries_noise):
         use_noise = False
     with (
         single_threaded_libraries(),

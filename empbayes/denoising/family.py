@@ -9,6 +9,8 @@ from empbayes.prior import Prior
 
 
 class PriorFamily(ABC):
+    tries_noise = False  # whether, unasked, its prior may come to depend on the noise level
+
     @abstractmethod
     def learn(self, survey: Survey) -> tuple[Prior, str]:
         """The prior behind moments, intervals and draws, and one line on what was chosen and why."""

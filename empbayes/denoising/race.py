@@ -13,6 +13,7 @@ from empbayes.arrays import Array, Index
 
 FOLDS = 5
 FEWEST_ROWS = 10
+ENOUGH_SCORED = 600  # rows of a vector; what these cannot tell apart differs little in squared error
 SURE = 2.5  # standard errors
 NEGLIGIBLE = 0.005  # nats a row
 

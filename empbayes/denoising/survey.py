@@ -28,6 +28,7 @@ from empbayes.rows import Rows
 
 MOST_ROWS = 10_000  # in two dimensions or more; beyond it a smooth prior gains little
 MOST_FOR_ATOMS = 2000
+MOST_CELLS = 500
 
 
 class Survey:
@@ -111,6 +112,13 @@ class Survey:
         problem = (
             self.problem.binned if self.dimension == 1 else self.problem.on(self.at_most(MOST_FOR_ATOMS))
         )
+        if len((cells := problem.cells(2.0))[0]) > (MOST_CELLS if self.dimension < 3 else MOST_CELLS // 5):
+            # The rows are precise enough to stand for their prior, and its NPMLE would have as many atoms.
+            size = 2.0
+            while len(cells[0]) > MOST_CELLS // 2 and size < 1e150:
+                size *= max(1.5, (len(cells[0]) / MOST_CELLS) ** (1 / self.dimension))
+                cells = problem.cells(size)
+            return DiscretePrior.on(problem.centres[cells[0]], cells[1]), np.inf
         free = problem.smooth or self.dimension == 1
         tol = float(np.clip(1 / self.count, 1e-6, 1e-3)) if self.dimension == 1 else 1e-2
         settings = {

@@ -60,7 +60,8 @@ def marginal(
         raise InputError(f"prior must be a prior, such as fit.prior; got {type(prior).__name__}.")
     if kernel is None and prior.reader is not None:
         raise InputError(
-            "This prior was learned after correcting the rows, by df or an empirical null. Do the same: "
+            "This prior was learned after correcting the rows, by df, an empirical null or implied counts. "
+            "Do the same: "
             "eb.pyro.observe(name, post.prior, **post.corrected(y, se=...))."
         )
     event_shape = event_shape if event_shape is None else tuple(event_shape)

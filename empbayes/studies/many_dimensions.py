@@ -73,7 +73,7 @@ def measured(case: Case, seed: int) -> dict[str, Any]:
         "default": default,
         "oracle": shape.prior.posterior(y, **noise),
         "told": shape.told(y, noise).posterior(y, **noise),
-        **{name: eb.denoise(y, **noise, prior=name, use_noise=False) for name in ("isotropic", "normal")},
+        **{name: eb.denoise(y, **noise, prior=name) for name in ("isotropic", "normal")},
     }
     errors = {name: float(((each.mean - shape.theta) ** 2).mean()) for name, each in posteriors.items()}
     covered = float(((low <= shape.theta) & (shape.theta <= high)).mean())

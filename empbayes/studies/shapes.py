@@ -9,8 +9,6 @@ from scipy.optimize import minimize_scalar
 
 import empbayes as eb
 from empbayes.arrays import Array
-from empbayes.denoising.structured.factor_mixture import FactorMixturePrior
-from empbayes.denoising.structured.product import ProductPrior
 
 Noise: TypeAlias = dict[str, Any]  # se, or cov
 TINY = 1e-9
@@ -35,7 +33,7 @@ def _weighted(y: Array, noise: Noise, basis: Array) -> tuple[Array, Array]:
     return basis.T @ scaled, (scaled * y[:, :, None]).sum(axis=1)
 
 
-def _normals(rng: Generator, rows: int, prior: FactorMixturePrior) -> Array:
+def _normals(rng: Generator, rows: int, prior: eb.FactorMixturePrior) -> Array:
     labels = rng.choice(len(prior), rows, p=prior.weights)
     theta = prior.means[labels] + np.sqrt(prior.variances[labels]) * rng.normal(size=(rows, *prior.shape))
     for label, factors in enumerate(prior.factors):
@@ -46,8 +44,8 @@ def _normals(rng: Generator, rows: int, prior: FactorMixturePrior) -> Array:
 def gaussian(rng: Generator, rows: int, dimension: int, sd: float = 1.0) -> Shape:
     """Told: one variance, by maximum likelihood."""
 
-    def normal(mean: Array, variance: float) -> FactorMixturePrior:
-        return FactorMixturePrior([1], [mean], np.full((1, dimension), variance))
+    def normal(mean: Array, variance: float) -> eb.FactorMixturePrior:
+        return eb.FactorMixturePrior([1], [mean], np.full((1, dimension), variance))
 
     def told(y: Array, noise: Noise) -> eb.Prior:
         lags, variances = (y - y.mean(axis=0))[:5000] ** 2, _se(y, noise)[:5000] ** 2
@@ -64,8 +62,8 @@ def correlated(rng: Generator, rows: int, dimension: int) -> Shape:
     """A normal whose variances fall off as 1 / rank. Told: the sample covariance less the mean noise."""
     turn = np.linalg.qr(rng.normal(size=(dimension, dimension)))[0]
 
-    def normal(mean: Array, factors: Array) -> FactorMixturePrior:
-        return FactorMixturePrior([1], [mean], np.full((1, dimension), TINY), [factors])
+    def normal(mean: Array, factors: Array) -> eb.FactorMixturePrior:
+        return eb.FactorMixturePrior([1], [mean], np.full((1, dimension), TINY), [factors])
 
     def told(y: Array, noise: Noise) -> eb.Prior:
         mean_noise = (
@@ -133,13 +131,13 @@ def sparse(rng: Generator, rows: int, dimension: int, share: float = 0.1, slab: 
 
     def told(y: Array, noise: Noise) -> eb.Prior:
         pooled = eb.fit(y.ravel()[:200_000], se=_se(y, noise).ravel()[:200_000], tol=1e-4)
-        return ProductPrior([pooled.prior] * dimension)
+        return eb.ProductPrior([pooled.prior] * dimension)
 
-    theta = (rng.random(size) < share) * (3 * rng.normal(size=size) if slab else 3.0)
-    return Shape(theta, ProductPrior([part] * dimension), told)
+    theta = np.where(rng.random(size) < share, 3 * rng.normal(size=size) if slab else 3.0, 0)
+    return Shape(theta, eb.ProductPrior([part] * dimension), told)
 
 
-def _known(rng: Generator, rows: int, prior: FactorMixturePrior, family: Any) -> Shape:
+def _known(rng: Generator, rows: int, prior: eb.FactorMixturePrior, family: Any) -> Shape:
     return Shape(
         _normals(rng, rows, prior), prior, lambda y, noise: eb.denoise(y, **noise, prior=family).prior
     )
@@ -149,7 +147,7 @@ def streaks(rng: Generator, rows: int, dimension: int) -> Shape:
     """Three normals, each long in two directions of its own. Told: our family, and their number."""
     factors = 3 * np.linalg.qr(rng.normal(size=(3, dimension, 2)))[0]
     means = rng.normal(0, 4 / dimension**0.5, (3, dimension))
-    prior = FactorMixturePrior([5, 3, 2], means, np.full(means.shape, 0.05), factors)
+    prior = eb.FactorMixturePrior([5, 3, 2], means, np.full(means.shape, 0.05), factors)
     return _known(rng, rows, prior, {"name": "deconvolution", "count": 3})
 
 
@@ -157,7 +155,7 @@ def shared_effects(rng: Generator, rows: int, dimension: int) -> Shape:
     """Effects in no condition, in all, in half or in the first alone. Told: our family."""
     reach = np.arange(dimension) < np.array([[0], [dimension], [dimension // 2], [1]])
     zeros = np.zeros(reach.shape)
-    prior = FactorMixturePrior([6, 2, 1, 1], zeros, zeros + TINY, 2.5 * reach[:, :, None])
+    prior = eb.FactorMixturePrior([6, 2, 1, 1], zeros, zeros + TINY, 2.5 * reach[:, :, None])
     return _known(rng, rows, prior, "patterns")
 
 

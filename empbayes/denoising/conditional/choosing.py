@@ -16,7 +16,7 @@ from empbayes.denoising.conditional.shifted import ShiftedPrior, standardised
 from empbayes.denoising.conditional.trend import Looks
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.law import Updated
-from empbayes.denoising.race import Contender, Score, race
+from empbayes.denoising.race import ENOUGH_SCORED, Contender, Score, race
 from empbayes.denoising.work import Work
 
 PLAIN = "one prior for all"
@@ -34,13 +34,11 @@ class Conditioned(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    """A contender: the rows as looks at tau, and the family that will learn from them."""
+    """A contender: the rows as looks at tau."""
 
     data: Dataset
     null: Array | None
     log_stretch: Array
-    family: PriorFamily
-    scores: tuple[Score, ...] = ()
 
 
 def conditioned(
@@ -63,13 +61,14 @@ def conditioned(
         return None, ()
     # Every row in the race is scored under trends that were learned without it.
     sample = data.take(next(iter(found.values())).rows)
-    entries = {name: _entry(family, sample, offer, work) for name, offer in found.items()}
+    entries = {name: _entry(sample, offer) for name, offer in found.items()}
     if not (use_noise and any(offer.trends.uses_noise for offer in found.values())):
-        entries = {PLAIN: _Entry(sample, null, np.zeros(len(sample.rows)), plain)} | entries
-    contenders = {name: _contender(entry, work) for name, entry in entries.items()}
-    scores = race(contenders, sample.rows.weights, work.rng)
+        entries = {PLAIN: _Entry(sample, null, np.zeros(len(sample.rows)))} | entries
+    contenders = {name: _contender(plain, entry, work) for name, entry in entries.items()}
+    enough = len(sample.rows) if data.theta_shape == () else ENOUGH_SCORED
+    scores = race(contenders, sample.rows.weights, work.rng, enough_rows=enough)
     best = scores[0].name
-    result = None if best == PLAIN else _learned(found[best], entries[best], data, work)
+    result = None if best == PLAIN else _learned(family, found[best], entries[best], data, work)
     return result, scores if len(scores) > 1 else ()
 
 
@@ -81,33 +80,33 @@ def _some(data: Dataset, rng: np.random.Generator) -> list[Looks]:
     return [Looks(y[at, axis], se[at, axis], few.rows.weights[at]) for axis, at in enumerate(seen.T)]
 
 
-def _entry(family: PriorFamily, data: Dataset, offer: Offer, work: Work) -> _Entry:
+def _entry(data: Dataset, offer: Offer) -> _Entry:
     location, scale = offer.left_out
     log_stretch = (np.log(scale) * np.isfinite(values_and_errors(data)[1])).sum(axis=1)
     data = replace(data, rows=standardised(data.rows, location, scale))
     null = np.zeros(scale.shape[1]) if offer.keeps_null else None
-    with work.survey(data, null) as survey:
-        return _Entry(data, null, log_stretch, *family.narrowed(survey))
+    return _Entry(data, null, log_stretch)
 
 
-def _contender(entry: _Entry, work: Work) -> Contender:
+def _contender(family: PriorFamily, entry: _Entry, work: Work) -> Contender:
     def held_out(train: Index, test: Index) -> Array | None:
         data = entry.data.take(train)
         if np.isinf(values_and_errors(data)[1]).all(axis=0).any():
             return None
         with work.survey(data, entry.null) as survey:
-            prior = entry.family.learn(survey)[0]
+            prior = family.sketch(survey)
         return Updated(prior, entry.data.take(test), work.device).log_marginal() - entry.log_stretch[test]
 
     return held_out
 
 
-def _learned(offer: Offer, entry: _Entry, data: Dataset, work: Work) -> Conditioned:
+def _learned(family: PriorFamily, offer: Offer, entry: _Entry, data: Dataset, work: Work) -> Conditioned:
     as_new = offer.trends.predict(values_and_errors(data)[1], data.covariates)
     left_out = as_new.copy()
     left_out[:, offer.rows] = offer.left_out
     with work.survey(replace(data, rows=standardised(data.rows, *left_out)), entry.null) as survey:
-        base, choice = entry.family.learn(survey)
+        chosen, scores = family.narrowed(survey)
+        base, choice = chosen.learn(survey)
     base.is_location = True
     moved = (np.abs(left_out - as_new) > HARMLESS * left_out[1]).any(axis=0)
     own = ShiftedPrior(base, *np.where(moved, left_out, as_new))
@@ -117,7 +116,7 @@ def _learned(offer: Offer, entry: _Entry, data: Dataset, work: Work) -> Conditio
         if names
     ]
     choice = f"{choice}; {'; '.join(parts)}"
-    return Conditioned(ConditionalPrior(base, offer.trends), own, choice, entry.scores)
+    return Conditioned(ConditionalPrior(base, offer.trends), own, choice, scores)
 
 
 def _listed(names: tuple[str, ...]) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from empbayes.arrays import Array
 
 MOST_ROWS, STEPS = 3000, 25
+WIDEST = 1e6  # a variance; that of a component with no rows would grow without end
 LEAST_GAIN = 1.25  # in information, over least squares
 
 
@@ -48,7 +49,8 @@ class Shape:
             )
             self.shares, self.means = (counts + 1) / (counts + 1).sum(), self.means + pull / stiffness
             # No narrower than the rows can show, or a component would fit a few of them.
-            self.variances = np.maximum(self.variances + excess / information, np.sqrt(2 / information))
+            least = np.sqrt(2 / information)
+            self.variances = np.minimum(np.maximum(self.variances + excess / information, least), WIDEST)
 
     def scores(self, residuals: Array, noise: Array, weights: Array) -> tuple[Array, Array]:
         """Each row's score, and the information expected at its noise level."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from empbayes.arrays import Array
 from empbayes.denoising.structured.covariance import Form
 from empbayes.denoising.structured.factor_mixture import FactorMixturePrior, Normal
-from empbayes.denoising.structured.normal_fit import refined
+from empbayes.denoising.structured.normal_fit import refined, widened
 from empbayes.denoising.structured.table import Table
 from empbayes.denoising.survey import Survey
 from empbayes.errors import InputError
@@ -40,9 +40,7 @@ def cut(table: Table, tree: Array, count: int) -> Tensor:
 class Bench:
     def __init__(self, survey: Survey) -> None:
         if not suits(survey):
-            raise InputError(
-                'This prior needs two or more coordinates, normal noise and no bounds. Try prior="auto".'
-            )
+            raise InputError('This prior needs normal noise and no bounds. Try prior="auto".')
         self.survey, problem = survey, survey.problem
         rows = survey.at_most(MOST_NUMBERS // survey.dimension)
         self.whole = Table.of(problem.kernel, rows, None, problem.device)
@@ -88,6 +86,16 @@ class Bench:
             return self.searched, torch.ones_like(self.searched.weights)[None]
         table, tree = self._tree
         return table, cut(table, tree, count)
+
+    def widened(self, normal: Normal, shares: Tensor | None = None) -> Normal:
+        """By what is unsure about its mean, given each row's share in it."""
+        table = self.table if shares is None else self.table.weighted(shares)
+        return widened(table, normal, 1.5 * self.survey.scales[1])
+
+    def mixture(self, sizes: Array, normals: Sequence[Normal]) -> FactorMixturePrior:
+        """The prior of these normals, each widened."""
+        shares = FactorMixturePrior.of(sizes, normals).log_terms(self.table).softmax(dim=0)
+        return self.prior(sizes, [self.widened(*pair) for pair in zip(normals, shares, strict=True)])
 
     def prior(self, weights: Array, normals: Sequence[Normal]) -> FactorMixturePrior:
         faint, centre, spreads = self.survey.guards

@@ -51,8 +51,9 @@ def shrunk(estimate: Estimate, form: Form, start: Array) -> tuple[Array, Array]:
     if form == "full" and dimension < MOST_COORDINATES_PER_ROW * min(estimate.rows, estimate.total - 1):
         whitened = np.diag(_quadratic_inverse(values, ratio)) - duals.T @ estimate.noise @ duals
         values, vectors = np.linalg.eigh(whitened)
+        values = _positive(values, np.full(dimension, 1 / estimate.rows))
         least = (estimate.rows * dimension) ** -0.5 / np.linalg.inv(estimate.noise).diagonal()
-        return least, (loadings @ vectors * np.sqrt(values.clip(0)))[:, values > 0][:, ::-1].copy()
+        return least, loadings @ vectors * np.sqrt(values)
     shifted = values[:rank] + 1 - ratio
     spikes = (shifted + np.sqrt(np.maximum(shifted**2 - 4 * values[:rank], 0))) / 2 - 1
     aligned = np.maximum(1 - ratio / spikes**2, 0) / (1 + ratio / spikes)
@@ -75,7 +76,7 @@ def _spectrum(estimate: Estimate, variances: Array, with_factors: bool) -> _Spec
 
 def _variances(estimate: Estimate, spectrum: _Spectrum, variances: Array, equal: bool) -> Array:
     """One scoring step on what the factors leave, pulled toward a common value."""
-    rank, dimension = spectrum.rank, len(variances)
+    rank = spectrum.rank
     rest = spectrum.duals[:, rank:]
     excess = spectrum.values[rank:] / (1 - rank / max(estimate.total, 1)) - 1
     precision = rest @ rest.T
@@ -84,10 +85,13 @@ def _variances(estimate: Estimate, spectrum: _Spectrum, variances: Array, equal:
     tied = np.maximum((precision**2 / own / own[:, None]).sum(axis=1), 1)
     found = variances + (rest**2 @ excess) / (own**2 * tied)
     errors = np.sqrt(2 / estimate.rows_each) / own
-    found, unsure = toward_common(found, errors / np.sqrt(tied) if equal else errors, equal)
-    # Near the mean of a normal cut off at zero: what cannot be told from zero is not taken for zero.
-    found = np.maximum(found, -3 * np.sqrt(unsure))
-    return np.asarray((found + np.sqrt(found**2 + 2 * unsure)) / 2)
+    return _positive(*toward_common(found, errors / np.sqrt(tied) if equal else errors, equal))
+
+
+def _positive(values: Array, unsure: Array) -> Array:
+    """Near the mean of a normal cut off at zero: what cannot be told from zero is not taken for zero."""
+    values = np.maximum(values, -3 * np.sqrt(unsure))
+    return np.asarray((values + np.sqrt(values**2 + 2 * unsure)) / 2)
 
 
 def toward_common(values: Array, errors: Array, equal: bool = False) -> tuple[Array, Array]:

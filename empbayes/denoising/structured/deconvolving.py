@@ -16,7 +16,6 @@ FEWEST_ROWS = 3.0  # of a normal that is kept
 class Deconvolved(NamedTuple):
     sizes: Array
     normals: list[Normal]
-    shares: Tensor  # (K, n)
     score: float  # the log-likelihood, less a price for each parameter
 
 
@@ -42,7 +41,7 @@ def deconvolved(table: Table, sizes: Array, normals: list[Normal], steps: int, m
             if kept
         ]
     each = np.array([(means + normal.factors.shape[1]) * table.dimension + 2 for normal in normals])
-    return Deconvolved(sizes, normals, shares, value - float(each @ (1 + 0.25 * np.log1p(sizes))))
+    return Deconvolved(sizes, normals, value - float(each @ (1 + 0.25 * np.log1p(sizes))))
 
 
 def _is_large(table: Table, shares: Tensor) -> Tensor:

@@ -60,7 +60,7 @@ def stepped(
     pairs = max((unequal.sum() - unequal.trace()) / (dimension * (dimension - 1)), 1)
     free = max(count - means * pairs, 0.5)
     change = marginal @ (pulls / free - stiffness) @ marginal / unequal
-    noise = marginal - cov + 1e-9 * np.diag(marginal.diagonal())
+    noise = _definite(marginal - cov, np.sqrt(marginal.diagonal()))
     estimate = Estimate(cov + length * change, noise, free * pairs, free * unequal.diagonal(), count)
     start = cov.diagonal() if form == "full" else normal.variances
     variances, factors = shrunk(estimate, form, start)
@@ -87,11 +87,21 @@ def refined(table: Table, normal: Normal, form: Form, steps: int = MAX_STEPS, me
     return normal
 
 
-def widened(table: Table, normal: Normal) -> Normal:
-    """By what is unsure about its mean, were any one row left out."""
+def widened(table: Table, normal: Normal, spread: Array) -> Normal:
+    """By what is unsure about its mean, were any one row left out. The mean's own prior has this `spread`."""
     rows = (table.weights @ table.seen.expand_as(table.y)).cpu().numpy()
-    plain = Normal.diagonal(normal.mean, normal.variances)
-    information = summed(table, plain).stiffness.diagonal() * np.maximum(rows - 1, 0.2) / (rows + 1e-300)
-    unsure = np.where(rows > 0, 1 / (information + 1e-300), 0)
-    stretch = np.sqrt(1 + 1 / max(table.count - 1, 1))
-    return Normal(normal.mean, normal.variances + unsure, stretch * normal.factors)
+    left = np.sqrt(np.maximum(1 - 1 / (rows + 1e-300), 0))
+    stiffness = summed(table, Normal.diagonal(normal.mean, normal.variances)).stiffness
+    information = stiffness * left * left[:, None] + np.diag(spread**-2.0)
+    factors = normal.factors * np.sqrt(1 + 1 / max(table.count - 1, 1))
+    if table.covs is None:
+        return Normal(normal.mean, normal.variances + 1 / information.diagonal(), factors)
+    unsure = _definite(inverted(torch.from_numpy(information))[0].numpy(), information.diagonal() ** -0.5)
+    return Normal(normal.mean, normal.variances, np.hstack([factors, np.linalg.cholesky(unsure)]))
+
+
+def _definite(matrix: Array, scales: Array) -> Array:
+    """Without the negative part that rounding may have left."""
+    values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
+    vectors = vectors * scales[:, None]
+    return np.asarray(vectors * np.maximum(values, 1e-10 * max(values[-1], 1)) @ vectors.T)

@@ -70,7 +70,7 @@ class Table:
 
     def weighted(self, shares: Tensor) -> Table:
         """The rows that have more than a trace of these shares, with their weights scaled by them."""
-        return replace(self, weights=self.weights * shares).take(shares > 0.003 * shares.max())
+        return replace(self, weights=self.weights * shares).take(shares >= 0.003 * shares.max())
 
     def pieces(self, numbers_per_row: int) -> list[Table]:
         step = max(16, (1 << 19) // numbers_per_row)

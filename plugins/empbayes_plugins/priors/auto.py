@@ -7,7 +7,7 @@ import numpy as np
 import empbayes as eb
 from empbayes.arrays import Array, Index
 from empbayes.denoising.candidates import takes_free_mixtures
-from empbayes.denoising.race import Score, race
+from empbayes.denoising.race import ENOUGH_SCORED, Score, race
 from empbayes.denoising.structured.bench import suits
 from empbayes_plugins.priors.clusters import Clusters
 from empbayes_plugins.priors.deconvolution import Deconvolution
@@ -17,12 +17,13 @@ from empbayes_plugins.priors.patterns import Patterns
 from empbayes_plugins.priors.product import Product
 from empbayes_plugins.priors.subspace import Subspace
 
-ENOUGH_SCORED = 600  # rows; what these cannot tell apart differs little in squared error
 FEWEST_TO_RACE = 50  # rows; on fewer, averaging by evidence is steadier than holding any out
 
 
 class Auto(eb.PriorFamily):
     """Averaged mixtures for one or two coordinates. For more, the structure with the best held-out score."""
+
+    tries_noise = True
 
     def narrowed(self, survey: eb.Survey) -> tuple[eb.PriorFamily, tuple[Score, ...]]:
         rows = survey.problem.rows

@@ -13,6 +13,7 @@ from empbayes.denoising.structured.bench import Bench
 from empbayes.denoising.structured.factor_mixture import Normal
 from empbayes.denoising.structured.normal_fit import refined
 from empbayes.denoising.structured.table import Table
+from empbayes_plugins.priors.structured import Structured
 
 MOST_CLUSTERS = 150
 LOSSES = 3  # merges in a row that make it clearly worse, before the search ends
@@ -32,7 +33,7 @@ class _State(NamedTuple):
         return self.log_likelihood - float(price)
 
 
-class Clusters(eb.PriorFamily):
+class Clusters(Structured):
     """Points, or normals that share a diagonal covariance. `count` fixes their number."""
 
     def __init__(self, count: int | None = None) -> None:
@@ -40,18 +41,12 @@ class Clusters(eb.PriorFamily):
             check_count("count", count, 1)
         self.count = count
 
-    def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
-        bench = Bench.of(survey)
+    def of_vectors(self, bench: Bench) -> tuple[eb.Prior, str]:
         fit = _Fit(bench)
         state = fit.settled(bench.table, self._searched(bench, fit), 20)
-        # A centre is as unsure as it would be without the row at hand.
-        left = (state.information - fit.between) * (1 - 1 / state.sizes[:, None]).clamp(min=0)
-        unsure = (1 / (left + fit.between)).cpu().numpy()
-        normals = [
-            Normal.diagonal(state.within.mean + centre, state.within.variances + extra)
-            for centre, extra in zip(state.centres.cpu().numpy(), unsure, strict=True)
-        ]
-        prior = bench.prior(state.sizes.cpu().numpy(), normals)
+        within = state.within
+        normals = [within._replace(mean=within.mean + centre) for centre in state.centres.cpu().numpy()]
+        prior = bench.mixture(state.sizes.cpu().numpy(), normals)
         return prior, f"{len(normals)} cluster{'s' * (len(normals) > 1)} of one width"
 
     def _searched(self, bench: Bench, fit: "_Fit") -> _State:
@@ -73,7 +68,7 @@ class _Fit:
     def __init__(self, bench: Bench) -> None:
         self._rng, self._overall = bench.survey.problem.rng, bench.normal("diagonal")
         self._mean = bench.table.tensor(self._overall.mean)
-        self.between = bench.table.tensor(1 / self._overall.variances)  # the centres' prior precision
+        self._between = bench.table.tensor(1 / self._overall.variances)  # the centres' prior precision
 
     def started(self, table: Table, shares: Tensor) -> _State:
         state = _State(shares, shares, shares, self._overall)
@@ -104,7 +99,7 @@ class _Fit:
 
     def _centred(self, table: Table, shares: Tensor, within: Normal, rows: "_Rows") -> _State:
         weights = shares * table.weights
-        centres, information = rows.centres(weights, self.between)
+        centres, information = rows.centres(weights, self._between)
         return _State(weights.sum(dim=1), centres, information, within)
 
     def _with_width(self, table: Table, state: _State, shares: Tensor) -> _State:
@@ -112,7 +107,7 @@ class _Fit:
         below = shares.cumsum(dim=0) < table.tensor(self._rng.random(len(table)))
         chosen = below.sum(dim=0).clamp_(max=len(shares) - 1)
         lags = Table(table.y - state.centres[chosen], table.seen, table.variances, table.covs, table.weights)
-        paid = round(float((1 - self.between / state.information).mean(dim=1).sum()))
+        paid = round(float((1 - self._between / state.information).mean(dim=1).sum()))
         within = refined(lags, state.within, "diagonal", 1, max(paid, 1))
         return state._replace(within=within._replace(mean=self._overall.mean))
 

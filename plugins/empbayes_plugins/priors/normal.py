@@ -7,12 +7,11 @@ from empbayes.denoising.averaging import averaged
 from empbayes.denoising.candidates import MOST_FREE_COORDINATES, one_normal
 from empbayes.denoising.structured.bench import Bench, suits
 from empbayes.denoising.structured.covariance import Form, toward_common
-from empbayes.denoising.structured.normal_fit import widened
+from empbayes_plugins.priors.structured import Structured
 
 
-def _one(survey: eb.Survey, form: Form) -> eb.Prior:
-    bench = Bench.of(survey)
-    return bench.prior(np.ones(1), [widened(bench.table, bench.normal(form))])
+def _one(bench: Bench, form: Form) -> eb.Prior:
+    return bench.mixture(np.ones(1), [bench.normal(form)])
 
 
 class NormalFamily(eb.PriorFamily):
@@ -20,27 +19,28 @@ class NormalFamily(eb.PriorFamily):
 
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
         if survey.dimension > MOST_FREE_COORDINATES and suits(survey):
-            return _one(survey, "full"), "one normal with a full covariance"
+            return _one(Bench.of(survey), "full"), "one normal with a full covariance"
         return averaged(survey, [one_normal(survey)])[0], "one normal"
 
 
-class Isotropic(NormalFamily):
+class Isotropic(Structured):
     """A normal prior with the same variance in every direction."""
 
-    def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
-        if survey.dimension == 1:
-            return super().learn(survey)
-        bench = Bench.of(survey)
+    on_a_line = NormalFamily
+
+    def of_vectors(self, bench: Bench) -> tuple[eb.Prior, str]:
         plain = bench.normal("isotropic")
-        normal = widened(bench.table, plain)
-        mean = toward_common(plain.mean, np.sqrt(normal.variances - plain.variances + 1e-300))[0]
+        normal = bench.widened(plain)
+        mean = toward_common(plain.mean, np.sqrt((normal.cov - plain.cov).diagonal() + 1e-300))[0]
         prior = bench.prior(np.ones(1), [normal._replace(mean=mean)])
         return prior, "one normal with the same variance in every direction"
 
 
-class Factors(eb.PriorFamily):
+class Factors(Structured):
     """A normal prior with a few strong directions, and a variance of its own for each coordinate."""
 
-    def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
-        rank = Bench.of(survey).normal("factors").factors.shape[1]
-        return _one(survey, "factors"), f"one normal with {rank} factor{'s' * (rank != 1)}"
+    on_a_line = NormalFamily
+
+    def of_vectors(self, bench: Bench) -> tuple[eb.Prior, str]:
+        rank = bench.normal("factors").factors.shape[1]
+        return _one(bench, "factors"), f"one normal with {rank} factor{'s' * (rank != 1)}"

@@ -14,6 +14,8 @@ from empbayes.denoising.structured.deconvolving import deconvolved, started
 from empbayes.denoising.structured.factor_mixture import FactorMixturePrior, Normal
 from empbayes.denoising.structured.table import Table
 from empbayes.weights import best_weights
+from empbayes_plugins.priors.structured import Structured
+from empbayes_plugins.priors.unimodal import Unimodal
 
 MOST_SCALES = 12
 MOST_LONE = 50  # conditions that get a pattern of their own
@@ -21,11 +23,13 @@ MOST_ROWS = 10_000
 LEARNED = 1, 2, 3, 5, 8
 
 
-class Patterns(eb.PriorFamily):
+class Patterns(Structured):
     """Normals about the null: no effect, independent, equal or related effects, one condition, or learned."""
 
-    def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
-        bench = Bench.of(survey)
+    on_a_line = Unimodal
+
+    def of_vectors(self, bench: Bench) -> tuple[eb.Prior, str]:
+        survey = bench.survey
         table, (centre, spread, noise) = bench.whole.take(slice(MOST_ROWS)), survey.scales
         centre = centre if survey.null is None else survey.null
         z = table.seen * (table.y - table.tensor(centre)) / table.variances.sqrt().clamp(min=1e-300)

@@ -11,13 +11,13 @@ from empbayes.denoising.candidates import MOST_FREE_COORDINATES, candidates
 from empbayes.denoising.structured.algebra import cost, inverted, times
 from empbayes.denoising.structured.bench import Bench
 from empbayes.denoising.structured.factor_mixture import Normal
-from empbayes.denoising.structured.normal_fit import widened
 from empbayes.denoising.survey import MOST_ROWS
+from empbayes_plugins.priors.structured import Structured
 
 MOST_DIRECTIONS = 3  # by default; in more, few mixtures can be told from a normal
 
 
-class Subspace(eb.PriorFamily):
+class Subspace(Structured):
     """The smooth prior inside a learned subspace of at most `dimension` directions."""
 
     def __init__(self, dimension: int = MOST_DIRECTIONS) -> None:
@@ -29,10 +29,10 @@ class Subspace(eb.PriorFamily):
     def offers(self, survey: eb.Survey) -> bool:
         return bool(Bench.of(survey).normal("factors").factors.size)
 
-    def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
-        bench = Bench.of(survey)
-        normal = widened(bench.table, bench.normal("factors"))
-        inside, rest = np.split(normal.factors, [self.dimension], axis=1)
+    def of_vectors(self, bench: Bench) -> tuple[eb.Prior, str]:
+        plain = bench.normal("factors")
+        normal = bench.widened(plain)
+        inside, rest = np.split(normal.factors, [min(self.dimension, plain.factors.shape[1])], axis=1)
         if not inside.size:
             return bench.prior(np.ones(1), [normal]), "one normal, as no direction stands out"
         inner = _within(bench, inside, normal._replace(factors=rest))
