@@ -49,9 +49,7 @@ class Labels:
         if self.index is None or other.index is None or self.index.equals(other.index):
             return
         if len(self.index) == len(other.index) and self.index.isin(other.index).all():
-            raise InputError(
-                f"{name} has y's rows in another order. Align them, as with {name}.loc[y.index]."
-            )
+            raise InputError(f"{name} has y's rows in another order. Align them, as with .loc[y.index].")
 
     def check_columns(self, name: str, other: Labels) -> None:
         ours, theirs = self.columns, other.columns

@@ -204,3 +204,30 @@ def test_strongly_correlated_astrometry(data):
     post = eb.denoise(y, se=se, corr=corr)
     assert np.abs((post.mean - y) / se).max() < 4
     assert (np.median(post.sd / se, axis=0) < 1).all()
+
+
+def test_draws_beside_an_exact_value_follow_the_posterior():
+    rng = np.random.default_rng(0)
+    root = rng.normal(size=(5, 5))
+    post = eb.NormalMixturePrior([1], [np.zeros(5)], [root @ root.T]).posterior(
+        rng.normal(size=(5, 5)), se=1 - np.eye(5)
+    )
+    np.testing.assert_allclose(post.sample(4000).std(axis=0), post.sd, rtol=0.06, atol=1e-12)
+
+
+@pytest.mark.parametrize(("dimension", "seen", "seed"), [(3, 2, 2), (3, 5, 1), (6, 3, 0), (10, 8, 3)])
+def test_a_rare_coordinate_keeps_its_own_spread(dimension, seen, seed):
+    rng = np.random.default_rng(seed)
+    theta = rng.normal(size=(200, dimension)) * np.append(5, np.ones(dimension - 1))
+    y = theta + rng.normal(size=theta.shape)
+    y[seen:, 0] = np.nan
+    post = eb.denoise(y, se=1)
+    assert post.sd[seen:, 0].min() > 0.8 * np.nanstd(y[:, 0])
+
+
+def test_zero_counts_are_never_taken_as_exact():
+    rng = np.random.default_rng(0)
+    trials = rng.integers(10, 100, (300, 4))
+    y = rng.binomial(trials, rng.beta(2, 20, trials.shape)) / trials
+    with pytest.raises(eb.InputError, match=r"not exact.*binomial"):
+        eb.denoise(y, se=np.sqrt(y * (1 - y) / trials))

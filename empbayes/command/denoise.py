@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_arguments(parser, df="degrees of freedom: student_t, chi_square; normal, if --se is estimated")
     kernel.add_arguments(parser)
     parser.add_argument(
-        "--prior", default="auto", metavar="NAME", help="auto (default), smooth, unimodal, normal or discrete"
+        "--prior", default="auto", metavar="NAME", help="auto (default), or one of those in empbayes plugins"
     )
     parser.add_argument(
         "--null",

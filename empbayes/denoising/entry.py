@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from empbayes import config, registry
+from empbayes.arrays import refuse
 from empbayes.box import Box
 from empbayes.dataset import Dataset
 from empbayes.denoising.conditional.bands import Bands
@@ -77,6 +78,8 @@ def denoise(
     prior = prior.prior if isinstance(prior, Fit) else prior
     family = prior if isinstance(prior, Prior | PriorFamily) else registry.build("prior", prior)
     empirical = isinstance(null, str) and null == "empirical"
+    if isinstance(covariates, str):
+        raise InputError(f'covariates is the text "{covariates}". Give the values, one for each row.')
     reader = Reader.learn(kernel, y, weights, columns, empirical, KEYWORDS)
     if isinstance(family, Prior) and family.reader and family.reader.counts and "se" in columns:
         reader = family.reader
@@ -91,6 +94,9 @@ def denoise(
         return given(family, reader, data, box, null, where)
     use_noise = noise_allowed(use_noise, reader, data, box)
     reader = reader.noticing_counts(data, repair=not (use_noise or data.covariates))
+    if reader.origin and reader.origin.top and not (reader.counts or use_noise) and data.exact.any():
+        fault = "is zero, as for a count of zero,"
+        refuse(data.exact, "se", fault, f"Such a value is not exact: {reader.origin.advice}.")
     if reader.counts is not None:
         data = reader.read(y, weights, columns, KEYWORDS)
         box = box.within(data.kernel.theta_box(dimension))

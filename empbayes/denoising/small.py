@@ -32,5 +32,10 @@ def cholesky(matrix: Tensor) -> Tensor:
     factor = torch.zeros_like(matrix)
     for k in range(len(matrix)):
         rest = matrix[k:, k] - (factor[k:, :k] * factor[k, :k]).sum(dim=1)
-        factor[k:, k] = torch.where(rest[0] > 1e-14 * matrix[k, k], rest / rest[0].sqrt(), 0)
+        # Beside a variance of nearly zero, rounding in a covariance would be blown up.
+        most = matrix.diagonal().movedim(-1, 0)[k:].sqrt()
+        column = rest / rest[0].sqrt()
+        factor[k:, k] = torch.where(
+            (rest[0] > 1e-14 * matrix[k, k]) & (column.abs() <= 1.001 * most), column, 0
+        )
     return factor

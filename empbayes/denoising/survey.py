@@ -29,6 +29,7 @@ from empbayes.rows import Rows
 MOST_ROWS = 10_000  # in two dimensions or more; beyond it a smooth prior gains little
 MOST_FOR_ATOMS = 2000
 MOST_CELLS = 500
+FEW_SEEN = 20
 
 
 class Survey:
@@ -88,6 +89,16 @@ class Survey:
     @cached_property
     def count(self) -> float:
         return float(self.rows.weights.sum())
+
+    @cached_property
+    def rare(self) -> Array:
+        """For each coordinate that only a few of the rows have, one over their number; else zero."""
+        kernel, rows = self.problem.kernel, self.rows
+        noise = kernel.normal_noise(rows)
+        if noise is None:
+            return np.zeros(self.dimension)
+        seen = np.broadcast_to(np.isfinite(noise[0]), rows.y.shape).sum(axis=0)
+        return np.asarray((seen < min(FEW_SEEN, len(rows) / 2)) / np.maximum(seen, 1))
 
     @cached_property
     def tilter(self) -> Tilter:

@@ -93,7 +93,7 @@ def _split(given: Any) -> tuple[list[tuple[str, Any]], bool]:
         given = np.array(given, object)  # so that numbers beside text stay numbers
     if not isinstance(given, np.ndarray) or given.ndim < 2:
         name = getattr(given, "name", None)
-        return [(name if name and isinstance(name, str) else "0", given)], False
+        return ([(name, given)], True) if name and isinstance(name, str) else ([("0", given)], False)
     if given.ndim > 2:
         raise InputError(f"covariates has shape {given.shape}. It must be (rows,) or (rows, columns).")
     return [(str(index), column) for index, column in enumerate(given.T)], False

@@ -90,7 +90,10 @@ class Bench:
     def widened(self, normal: Normal, shares: Tensor | None = None) -> Normal:
         """By what is unsure about its mean, given each row's share in it."""
         table = self.table if shares is None else self.table.weighted(shares)
-        return widened(table, normal, 1.5 * self.survey.scales[1])
+        spread = self.survey.scales[1]
+        # A rare coordinate must not borrow the others' variance: nothing would show that to be wrong.
+        normal = normal._replace(variances=normal.variances + np.minimum(8 * self.survey.rare, 3) * spread**2)
+        return widened(table, normal, 1.5 * spread)
 
     def mixture(self, sizes: Array, normals: Sequence[Normal]) -> FactorMixturePrior:
         """The prior of these normals, each widened."""

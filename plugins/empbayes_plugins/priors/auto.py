@@ -27,6 +27,8 @@ class Auto(eb.PriorFamily):
 
     def narrowed(self, survey: eb.Survey) -> tuple[eb.PriorFamily, tuple[Score, ...]]:
         rows = survey.problem.rows
+        if survey.dimension > 2 and survey.rare.any() and not suits(survey):
+            return Product(), ()
         if survey.dimension <= 2 or (len(rows) < FEWEST_TO_RACE and takes_free_mixtures(survey)):
             return Mixtures(), ()
         families = _families(survey)
@@ -52,7 +54,7 @@ def _families(survey: eb.Survey) -> dict[str, eb.PriorFamily]:
     products: dict[str, eb.PriorFamily] = {"shared product": Product(shared=True), "product": Product()}
     if not suits(survey):
         return {"mixtures": Mixtures()} if takes_free_mixtures(survey) else products
-    return {
+    families = {
         "isotropic": Isotropic(),
         "factors": Factors(),
         "normal": NormalFamily(),
@@ -62,3 +64,6 @@ def _families(survey: eb.Survey) -> dict[str, eb.PriorFamily]:
         "clusters": Clusters(),
         "deconvolution": Deconvolution(),
     }
+    # These would meet folds without a rare coordinate.
+    unfit = {*products, "mixtures", "patterns"} if survey.rare.any() else set()
+    return {name: family for name, family in families.items() if name not in unfit}
