@@ -12,6 +12,7 @@ from empbayes.arrays import Array
 from empbayes.block import is_impossible
 from empbayes.dataset import Dataset
 from empbayes.errors import InputError
+from empbayes.frames import from_frame
 from empbayes.passes import Passes
 from empbayes.prior import DiscretePrior
 from empbayes.threads import single_threaded_libraries
@@ -63,7 +64,7 @@ class RowsUnderPrior(ABC):
     def _checked(self, y: Any, columns: Mapping[str, Any]) -> Bayes:
         if y is None and columns:
             raise InputError(f"{', '.join(columns)} was given without y. Pass the new rows too.")
-        return self._bayes(y, columns)
+        return self._bayes(*from_frame(y, columns))
 
     def posterior_mean(self, y: Any = None, **columns: Any) -> Array:
         """E[theta | y]."""

@@ -15,6 +15,7 @@ def fit(y: Any, **arguments: Any) -> Fit:
         se, cov, corr: the normal kernel's noise. `se` is a number or has y's shape; `cov` and `corr`
             are (d, d) or (n, d, d).
         Any other keyword is a per-row column of the kernel, such as `exposure` or `trials`.
+        data: a table. y, the noise and weights may then name its columns.
         weights: a weight of 3 is three such rows.
         bounds: (low, high) limits on theta; each is None, a number or one for each coordinate.
     Model, each a name, a dict of `name` and options, or an instance:

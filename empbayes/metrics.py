@@ -14,6 +14,7 @@ from empbayes.arrays import as_floats, check_count
 from empbayes.bayes import Bayes
 from empbayes.dataset import Dataset
 from empbayes.errors import InputError
+from empbayes.extras import optional
 from empbayes.integration import Marginals, Nodes
 from empbayes.kernel import Kernel
 from empbayes.prior import DiscretePrior
@@ -49,7 +50,7 @@ def integrated_squared_error(
 
 def wasserstein(a: Source, b: Source) -> float:
     """W₂ between two priors: the root of the least E‖U − V‖² over all couplings of U ~ a and V ~ b."""
-    import ot
+    ot = optional("ot", "metrics")
     from scipy.spatial.distance import cdist
 
     first, second = _priors(a, b)

@@ -19,6 +19,7 @@ from empbayes.block import is_impossible
 from empbayes.box import Box
 from empbayes.dataset import Dataset
 from empbayes.errors import ConvergenceError, InputError, KernelFault
+from empbayes.frames import from_frame
 from empbayes.kernel import Kernel
 from empbayes.loop import Loop, Solved
 from empbayes.objective import Objective
@@ -32,7 +33,7 @@ from empbayes.strategy import AtomStrategy
 from empbayes.threads import single_threaded_libraries
 from empbayes.zooming import ZoomSearch
 
-KEYWORDS = (*config.KEYS, "weights", "bounds", "progress")
+KEYWORDS = (*config.KEYS, "weights", "bounds", "progress", "data")
 
 
 class State:
@@ -134,7 +135,8 @@ class MixingModel(ABC):
         """Learn the prior from the rows. `columns` describe their noise, as the kernel names them."""
         for key in columns.keys() & config.KEYS:
             raise InputError(f'"{key}" belongs to the model. Give it to from_config, not to its fit.')
-        data = Dataset.check(self.kernel, y, weights, columns, KEYWORDS)
+        y, columns = from_frame(y, {**columns, "weights": weights})
+        data = Dataset.check(self.kernel, y, columns.pop("weights"), columns, KEYWORDS)
         rows, dimension = data.to_fit(), math.prod(data.theta_shape)
         box = Box.check(bounds, dimension).within(data.kernel.theta_box(dimension))
         device, rng = torch.device(self.settings.device), np.random.default_rng(self.settings.seed)

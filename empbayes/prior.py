@@ -14,6 +14,7 @@ from empbayes.cells import distinct_labels, one_of_each
 from empbayes.denoising.mixtures import RowMixtures
 from empbayes.denoising.row_posteriors import RowPosteriors
 from empbayes.errors import InputError
+from empbayes.frames import from_frame
 from empbayes.rows import Rows
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Prior(ABC):
         """Exact Bayes for these rows. Signs are taken against `null`."""
         from empbayes.denoising.learned import under
 
+        y, columns = from_frame(y, columns)
         return under(self, y, kernel, null, device, columns)
 
     def to_pyro(self, dtype: torch.dtype | None = None, device: Any = None) -> Any:

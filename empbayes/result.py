@@ -58,6 +58,23 @@ class Fit(RowsUnderPrior):
         self.data.check_like(data)
         return Bayes(data, self.model.settings.device)
 
+    def plot(self, kind: str | None = None, **options: Any) -> Any:
+        """A Matplotlib figure: an overview, or one `kind` of plot."""
+        from empbayes.plots import plot
+
+        return plot(self, kind, **options)
+
+    def report(self, path: Any, **options: Any) -> None:
+        """Write one self-contained HTML page."""
+        from empbayes.plots.report import write_report
+
+        write_report(self, path, **options)
+
+    def _repr_html_(self) -> str:
+        from empbayes.plots.notebook import as_html
+
+        return as_html(self)
+
     def __repr__(self) -> str:
         model, used = self.model, self.data.fitted
         parts = {"kernel": model.kernel, "objective": model.objective, "backend": model, "atoms": model.atoms}

@@ -22,6 +22,7 @@ from empbayes.denoising.reading import Reader
 from empbayes.denoising.survey import Survey
 from empbayes.denoising.work import Work
 from empbayes.errors import InputError
+from empbayes.frames import from_frame
 from empbayes.noise.quadrature import is_additive
 from empbayes.prior import Prior
 from empbayes.problem import Problem
@@ -42,6 +43,7 @@ KEYWORDS = (
     "progress",
     "covariates",
     "use_noise",
+    "data",
 )
 
 
@@ -62,7 +64,7 @@ def denoise(
 ) -> Posterior:
     """Each row's true value and how sure it is, under a prior learned from all the rows.
 
-    y, kernel, weights, bounds and the noise are as for `eb.fit`. With `se`, `df` says that the errors are
+    y, data, kernel, weights, bounds and the noise are as for `eb.fit`. With `se`, `df` says that the errors are
     themselves estimates on that many degrees of freedom.
     prior: a family, such as "auto", "smooth", "normal" or "clusters", or a prior to use as it is.
     null: the value that theta may equal exactly; by default 0 for a location kernel, and none otherwise.
@@ -78,8 +80,10 @@ def denoise(
     prior = prior.prior if isinstance(prior, Fit) else prior
     family = prior if isinstance(prior, Prior | PriorFamily) else registry.build("prior", prior)
     empirical = isinstance(null, str) and null == "empirical"
+    y, columns = from_frame(y, {**columns, "weights": weights, "covariates": covariates})
+    weights, covariates = columns.pop("weights"), columns.pop("covariates")
     if isinstance(covariates, str):
-        raise InputError(f'covariates is the text "{covariates}". Give the values, one for each row.')
+        raise InputError(f'covariates is the text "{covariates}". Give data= too, or a value for each row.')
     reader = Reader.learn(kernel, y, weights, columns, empirical, KEYWORDS)
     if isinstance(family, Prior) and family.reader and family.reader.counts and "se" in columns:
         reader = family.reader

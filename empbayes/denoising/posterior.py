@@ -16,6 +16,7 @@ from empbayes.denoising.law import Law, Transformed
 from empbayes.denoising.race import Score
 from empbayes.denoising.signs import Signs
 from empbayes.errors import InputError
+from empbayes.frames import from_frame
 from empbayes.prior import Prior
 
 if TYPE_CHECKING:
@@ -228,6 +229,7 @@ class Posterior:
 
     def apply(self, y: Any, **columns: Any) -> Posterior:
         """The posteriors of new rows, under the same learned prior."""
+        y, columns = from_frame(y, columns)
         posterior = self.learned.posterior(self.learned.reader.read(y, None, columns))
         self.data.check_like(posterior.data)
         for step in self._transforms:
@@ -256,6 +258,23 @@ class Posterior:
         """`figures` as a table with y's index and column names: Polars for Polars input, else pandas."""
         names = None if self._transforms else self.data.kernel.theta_names or self.data.labels.columns
         return self.data.labels.frame(self.figures(level), names)
+
+    def plot(self, kind: str | None = None, **options: Any) -> Any:
+        """A Matplotlib figure: an overview, or one `kind` of plot."""
+        from empbayes.plots import plot
+
+        return plot(self, kind, **options)
+
+    def report(self, path: Any, **options: Any) -> None:
+        """Write one self-contained HTML page."""
+        from empbayes.plots.report import write_report
+
+        write_report(self, path, **options)
+
+    def _repr_html_(self) -> str:
+        from empbayes.plots.notebook import as_html
+
+        return as_html(self)
 
     def __repr__(self) -> str:
         from empbayes.denoising.summary import summary
