@@ -1,5 +1,6 @@
 """`data=frame`: arguments that name the columns of a pandas or Polars table, or of a dict."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,9 +17,7 @@ def from_frame(y: Any, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any
     if data is None:
         for argument, value in {"y": y, **given}.items():
             if _names(value) and not _is_number(_names(value)[0]) and argument != "covariates":
-                raise InputError(
-                    f"{argument} is {value!r}, which looks like a column's name. Give data= too."
-                )
+                raise InputError(f"{argument} is {value!r}, which looks like a name. Give data= too.")
         return y, given
     if not (isinstance(data, Mapping) or hasattr(data, "columns")):
         raise InputError(f"data must be a pandas or Polars DataFrame, or a dict; got {type(data).__name__}.")
@@ -28,7 +27,9 @@ def from_frame(y: Any, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any
         given[argument] = _selected(data, argument, value)
         if argument in ("cov", "corr") and _names(value):
             entries = as_floats(argument, given[argument])
-            given[argument] = matrices(argument, entries.reshape(len(entries), -1), np.size(y) // len(y))
+            given[argument] = matrices(
+                argument, entries.reshape(len(entries), -1), math.prod(np.shape(y)[1:])
+            )
     return y, given
 
 
@@ -38,8 +39,8 @@ def matrices(argument: str, entries: Array, dimension: int) -> Array:
     if entries.shape[1] != len(upper[0]):
         order = ", ".join(f"({i + 1},{j + 1})" for i, j in list(zip(*upper, strict=True))[:6])
         raise InputError(
-            f"{argument} has {entries.shape[1]} columns. For {dimension} coordinates it needs {len(upper[0])}: "
-            f"the upper triangle, row by row ({order}{', ...' * (len(upper[0]) > 6)})."
+            f"{argument} has {entries.shape[1]} columns. For {dimension} coordinates it needs "
+            f"{len(upper[0])}: the upper triangle, row by row ({order}{', ...' * (len(upper[0]) > 6)})."
         )
     found = np.tile(np.eye(dimension), (len(entries), 1, 1))
     found[:, *upper] = found[:, *upper[::-1]] = entries
@@ -52,16 +53,13 @@ def _selected(data: Any, argument: str, value: Any) -> Any:
         if name not in present:
             raise InputError(f"{argument}: {unknown('column', name, map(str, present), 'Columns')}")
         if present.count(name) > 1:
-            raise InputError(
-                f'{argument}: data has {present.count(name)} columns named "{name}". Rename them.'
-            )
+            raise InputError(f'{argument}: data has several columns named "{name}". Rename them.')
     if not names or (isinstance(value, str) and argument != "covariates"):
         return data[value] if names else value
-    if not isinstance(data, Mapping):
-        return data[names] if len({*names}) == len(names) else np.column_stack([data[n] for n in names])
-    return (
-        {n: data[n] for n in names} if argument == "covariates" else np.column_stack([data[n] for n in names])
-    )
+    if argument == "covariates":
+        return {name: data[name] for name in names}
+    labelled = not isinstance(data, Mapping) and len({*names}) == len(names)
+    return data[names] if labelled else np.column_stack([data[name] for name in names])
 
 
 def _names(value: Any) -> list[str]:

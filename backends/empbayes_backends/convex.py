@@ -17,6 +17,7 @@ from scipy import sparse
 
 import empbayes as eb
 from empbayes.arrays import Array
+from empbayes.extras import optional
 from empbayes.stored import StoredMatrix
 
 MAX_ATOMS, MAX_PAIRS = 5000, 20_000_000
@@ -42,6 +43,7 @@ class Convex(eb.MixingModel):
     default_tol = 1e-4  # binning alone can leave 4e-5
 
     def start(self, problem: eb.Problem, prior: eb.DiscretePrior, candidates: Array) -> Unsolved:
+        optional("cvxpy", "cvxpy")
         pairs = 0 if self.objective.is_quadratic else len(candidates) * len(problem.rows)
         if len(candidates) > MAX_ATOMS or pairs > MAX_PAIRS:
             raise eb.InputError(

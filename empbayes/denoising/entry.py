@@ -64,8 +64,8 @@ def denoise(
 ) -> Posterior:
     """Each row's true value and how sure it is, under a prior learned from all the rows.
 
-    y, data, kernel, weights, bounds and the noise are as for `eb.fit`. With `se`, `df` says that the errors are
-    themselves estimates on that many degrees of freedom.
+    y, data, kernel, weights, bounds and the noise are as for `eb.fit`. With `se`, `df` says that the
+    errors are themselves estimates on that many degrees of freedom.
     prior: a family, such as "auto", "smooth", "normal" or "clusters", or a prior to use as it is.
     null: the value that theta may equal exactly; by default 0 for a location kernel, and none otherwise.
         None says that no value is exactly null; "empirical" learns the null z-scores' centre and spread.

@@ -4,6 +4,7 @@ from typing import Any
 
 import empbayes as eb
 from empbayes import registry
+from empbayes.extras import MissingExtra
 from empbayes.studies.report import Report, panels
 from empbayes.studies.run import Run
 
@@ -29,7 +30,10 @@ def study(run: Run) -> Report:
     table = []
     for name, kind in run.track(entries):
         options = {"backend": name, "atoms": atoms[kind], "tol": TOL, "seed": run.seed, **truth.arguments}
-        _fit(truth.y[:20], **options, max_iter=1)  # pays for the backend's imports
+        try:
+            _fit(truth.y[:20], **options, max_iter=1)  # pays for the backend's imports
+        except MissingExtra:
+            continue
         fit = _fit(truth.y, **options, max_iter=NO_LIMIT, max_seconds=seconds)
         last = fit.history[-1]
         table.append(
