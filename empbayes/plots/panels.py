@@ -1,0 +1,192 @@
+"""One function for each panel."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, PowerNorm
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+from scipy.ndimage import gaussian_filter
+from scipy.special import ndtri
+
+from empbayes.arrays import Array
+from empbayes.denoising.conditional.prior import ConditionalPrior
+from empbayes.plots.canvas import ALERT, MODEL, PALE, PLAIN, RAW, finish, short, span
+from empbayes.plots.check import VERDICTS, Check
+from empbayes.plots.view import View
+from empbayes.prior import DiscretePrior
+from empbayes.result import Fit
+
+DOTS = 3000
+GREYS = LinearSegmentedColormap.from_list("rows", ["white", "#555d66"])
+
+
+def data(axes: Axes, view: View) -> None:
+    count = view.y.shape[1]
+    shown = view.axes if count == view.dimension else list(range(min(count, 2)))
+    y, predicted = (_complete(values[:, shown]) for values in (view.y, view.predicted))
+    names = [short(view.y_names(count)[axis]) for axis in shown]
+    if len(shown) == 1:
+        _histogram(axes, y[:, 0], predicted[:, 0])
+        names.append("density")
+    elif len(y):
+        _contours(axes, y, predicted)
+    finish(axes, "The data and the fitted density", *names)
+
+
+def _complete(values: Array) -> Array:
+    return values[np.isfinite(values).all(axis=1)]
+
+
+def _density(values: Array, edges: Array) -> Array:
+    return np.asarray(np.histogram(values, edges)[0] / np.diff(edges) / max(len(values), 1))
+
+
+def _histogram(axes: Axes, y: Array, predicted: Array) -> None:
+    (low, high), bins = span(y), int(np.clip(1.5 * len(y) ** 0.5, 8, 70))
+    if (predicted == predicted.round()).all():
+        step = np.ceil((high - low) / max(bins, 40))
+        edges = fine = np.arange(np.ceil(low), high + step + 1, step) - 0.5
+        curve, marker = _density(predicted, fine), "."
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    else:
+        edges, fine = np.linspace(low, high, bins + 1), np.linspace(low, high, 241)
+        curve, marker = gaussian_filter(_density(predicted, fine), 1.5), ""
+    axes.stairs(_density(y, edges), edges, fill=True, color=PALE, label="rows")
+    axes.plot((fine[1:] + fine[:-1]) / 2, curve, color=MODEL, marker=marker, label="fitted")
+
+
+def _contours(axes: Axes, y: Array, predicted: Array) -> None:
+    box = [span(column) for column in y.T]
+    if len(y) > DOTS:
+        counts, across, up = np.histogram2d(y[:, 0], y[:, 1], 50, box)
+        axes.pcolormesh(across, up, counts.T, cmap=GREYS, norm=PowerNorm(0.6), rasterized=True)
+    else:
+        _dots(axes, y, RAW, "rows")
+    counts, across, up = np.histogram2d(predicted[:, 0], predicted[:, 1], 90, box)
+    heights = gaussian_filter(counts, 1.5 if len(predicted) > 100_000 else 2.5)
+    ordered = np.sort(heights.ravel())
+    levels = np.unique(ordered[np.searchsorted(ordered.cumsum(), np.array([0.1, 0.5]) * ordered.sum())])
+    middles = [(edges[1:] + edges[:-1]) / 2 for edges in (across, up)]
+    axes.contour(*middles, heights.T, levels, colors=MODEL, linewidths=1.3)
+    axes.plot([], [], color=MODEL, label="fitted: 50% and 90% of rows")
+    axes.set(xlim=box[0], ylim=box[1])
+
+
+def _dots(axes: Axes, points: Array, colour: str, label: str) -> None:
+    points = points[:DOTS]
+    size, alpha = (20, 0.8) if len(points) < 300 else (6, 0.45)
+    axes.scatter(*points.T, s=size, color=colour, alpha=alpha, linewidths=0, label=label, rasterized=True)
+
+
+def prior(axes: Axes, view: View) -> None:
+    given, shown = view.result.prior, view.axes
+    if isinstance(given, DiscretePrior):
+        points, shares, rest = given.points[:, shown], given.weights, np.empty((0, len(shown)))
+        rest_share = 0.0
+    else:
+        # Values that recur among the draws are point masses, whatever kind of prior gave them.
+        drawn = view.prior_draws[..., shown].swapaxes(0, 1).reshape(-1, len(shown))
+        _, first, labels, counts = np.unique(drawn.sum(axis=1), True, True, True)
+        recurs = counts > 0.002 * len(drawn)
+        points, shares, rest = drawn[first[recurs]], counts[recurs] / len(drawn), drawn[~recurs[labels]]
+        rest_share = len(rest) / len(drawn)
+    if len(shown) == 1:
+        _line_prior(axes, points[:, 0], shares, rest[:, 0], rest_share)
+    else:
+        if len(rest):
+            _dots(axes, rest, MODEL, "draws")
+            box = [span(column) for column in np.vstack([rest, points]).T]
+            axes.set(xlim=box[0], ylim=box[1])
+        if len(points):
+            areas = 3 + 400 * shares / max(shares.max(), 0.1)
+            axes.scatter(*points.T, s=areas, color=ALERT if len(rest) else MODEL, alpha=0.6, linewidths=0)
+    names = [f"true {short(view.theta_names[axis])}" for axis in shown]
+    names += ["density" if len(rest) else "share of rows"]
+    title = "The prior: how true values are spread"
+    if isinstance(given, ConditionalPrior):
+        title = (
+            "The prior, over all rows" if view.has_sample else "The prior, before each row's shift and scale"
+        )
+    finish(axes, title, *names[:2])
+
+
+def _line_prior(axes: Axes, points: Array, shares: Array, rest: Array, rest_share: float) -> None:
+    if not len(rest):
+        axes.vlines(points, 0, shares, color=MODEL)
+        axes.plot(points, shares, "o", color=MODEL, markersize=4)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        # The faint wide normals that guard against outliers would otherwise set the range.
+        edges = np.linspace(*span(rest.clip(*np.quantile(rest, [0.001, 0.999]))), 201)
+        curve = rest_share * gaussian_filter(_density(rest, edges), 1.5 if len(rest) > 50_000 else 4)
+        axes.fill_between((edges[1:] + edges[:-1]) / 2, curve, facecolor=(MODEL, 0.3), edgecolor=MODEL)
+        for point, share in zip(points, shares, strict=True):
+            axes.axvline(point, color=ALERT, label=f"{share:.0%} at exactly {point:.3g}")
+    axes.set_ylim(bottom=0)
+
+
+def shrinkage(axes: Axes, view: View) -> None:
+    raw, mean = view.estimates[0][:, view.axes], view.moments[0][:, view.axes]
+    names = [short(view.theta_names[axis]) for axis in view.axes]
+    if len(names) == 1:
+        _dots(axes, np.hstack([raw, mean]), MODEL, "rows")
+        limits = span(raw)
+        axes.plot(limits, limits, "--", color=RAW, linewidth=1, label="unchanged")
+        axes.set(xlim=limits, ylim=span(np.append(raw, mean)))
+        names = [f"raw {names[0]}", f"denoised {names[0]}"]
+    else:
+        _dots(axes, raw, RAW, "raw")
+        _dots(axes, mean, MODEL, "denoised")
+        box = [span(column) for column in np.vstack([raw, mean]).T]
+        axes.set(xlim=box[0], ylim=box[1])
+    finish(axes, "Raw and denoised", *names)
+
+
+def intervals(axes: Axes, view: View) -> None:
+    top, axis = view.leaders, view.axes[0]
+    places = np.arange(len(top.rows))
+    axes.hlines(places, top.low, top.high, color=MODEL)
+    axes.plot(top.mean, places, "o", color=MODEL, markersize=4, label=f"denoised, {view.level:.0%} interval")
+    if np.isfinite(top.raw).any():
+        axes.plot(top.raw, places, "x", color=RAW, markersize=5, label="raw")
+    if view.null is not None and top.low.min() <= view.null[axis] <= top.high.max():
+        axes.axvline(view.null[axis], color=PALE, zorder=0)
+    axes.set_yticks(places, [short(label, 24) for label in top.labels], fontsize=8, **PLAIN)
+    axes.set_ylim(len(places) - 0.3, -0.7)
+    title = "Top rows" if view.posterior else "Top rows (intervals too narrow)"
+    finish(axes, title, short(view.theta_names[axis]), "")
+    axes.legend(fontsize=8, frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.14))
+
+
+def convergence(axes: Axes, view: View) -> None:
+    fit = view.result
+    assert isinstance(fit, Fit)
+    gaps = np.array([record.gap for record in fit.history]).clip(max(fit.model.tol / 1000, 1e-16))
+    rounds = [record.iteration for record in fit.history]
+    axes.semilogy(rounds, gaps, color=MODEL, marker="." if len(gaps) < 100 else "", label="gap")
+    axes.axhline(fit.model.tol, color=RAW, linestyle="--", linewidth=1, label="tolerance")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    finish(axes, "Converged" if fit.converged else "NOT converged", "iteration", "distance from the best fit")
+
+
+def residuals(axes: Axes, check: Check) -> None:
+    count = len(check.scores)
+    expected = ndtri((np.arange(count) + 0.5) / count)
+    kept = np.unique(np.searchsorted(expected, np.linspace(expected[0], expected[-1], 120)))
+    kept = kept[np.abs(expected[kept]) < 2.5]  # further out, a rank among a few copies says nothing
+    axes.axline((0, 0), slope=1, color=RAW, linestyle="--", linewidth=1, label="if the errors are right")
+    axes.plot(expected[kept], np.sort(check.scores)[kept], ".", color=MODEL, label="rows")
+    axes.set(xlim=(-3, 3), ylim=(-3, 3))
+    finish(axes, "Residuals, in stated errors", "expected quantile", "observed quantile")
+
+
+def scatter(axes: Axes, check: Check) -> None:
+    noise, found, low, high = np.array(check.bands).T
+    axes.vlines(noise, low, high, color=PALE, linewidth=14, label="range if the errors are right")
+    axes.axhline(1, color=RAW, linestyle="--", linewidth=1)
+    axes.scatter(noise, found, color=[ALERT if band.side else MODEL for band in check.bands], zorder=3)
+    axes.set(xscale="log", xlim=(noise.min() / 1.4, noise.max() * 1.4))
+    axes.set_ylim(min(0.5, found.min() - 0.1, low.min()), max(1.5, found.max() + 0.1, high.max()))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if noise.max() < 100 * noise.min() else (1,)))
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    finish(axes, VERDICTS[check.verdict], "noise level, against the typical row", "scatter ÷ stated error")

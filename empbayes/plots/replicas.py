@@ -1,0 +1,86 @@
+"""What was observed in some rows, and what else their noise could have given."""
+
+import numpy as np
+import torch
+
+from empbayes.arrays import Array
+from empbayes.dataset import Dataset
+from empbayes.errors import InputError
+from empbayes.kernel import Kernel
+from empbayes.noise.independent import Independent
+from empbayes.noise.locating import located
+
+CELLS = 200
+
+
+def observed(data: Dataset) -> Array:
+    """y as (rows, its coordinates), with NaN where it has no likelihood."""
+    if isinstance(data.kernel, Independent) and len(parts := data.coordinates()) > 1:
+        return np.hstack([observed(part) for part in parts])
+    noise = data.kernel.normal_noise(data.rows)
+    seen = data.noisy[:, None] if noise is None else np.isfinite(noise[0])
+    return np.where(seen, data.rows.y.reshape(len(data.rows), -1), np.nan)
+
+
+def estimates(data: Dataset) -> tuple[Array, Array]:
+    """Each row's best theta on its own, NaN if it has none, and its likelihood's width. Both (rows, d)."""
+    shape = len(data.rows), int(np.prod(data.theta_shape))
+    centres, widths = np.full((2, *shape), np.nan)
+    if data.noisy.any():
+        kernel, rows = data.kernel, data.select(data.noisy)
+        found = kernel.locate(rows) or located(kernel, rows, kernel.theta_box(shape[1]), torch.device("cpu"))
+        centres[data.noisy], widths[data.noisy] = found
+    if (y := observed(data)).shape == shape:
+        centres[np.isnan(y)] = np.nan
+    return centres if data.known is None else np.where(np.isnan(data.known), centres, data.known), widths
+
+
+def replicas(data: Dataset, theta: Array, rng: np.random.Generator) -> Array:
+    """New values of y, (rows, copies, its coordinates), from true values of shape (rows, copies, d)."""
+    kernel, (count, copies, _) = data.kernel, theta.shape
+    if isinstance(kernel, Independent) and len(parts := data.coordinates()) > 1:
+        return np.dstack([replicas(part, theta[..., [axis]], rng) for axis, part in enumerate(parts)])
+    if isinstance(kernel, Independent):
+        kernel, rows = kernel.coordinate(data.rows, 0)
+        return replicas(Dataset(kernel, rows, (), data.noisy, data.labels), theta, rng)
+    y = observed(data)
+    found = np.full((count, copies, y.shape[1]), np.nan)
+    if not data.noisy.any():
+        return found
+    rows = data.select(data.noisy)
+    columns = {
+        name: np.broadcast_to(values, (len(rows), *values.shape[1:])).repeat(copies, axis=0)
+        for name, values in rows.columns.items()
+    }
+    shape = data.theta_shape if kernel.normal_noise(rows) is None else y.shape[1:]
+    values = theta[data.noisy].reshape(-1, *shape)
+    if type(kernel).sample is not Kernel.sample:
+        drawn = kernel.sample(values, rng, **columns)
+    elif rows.y.ndim == 1:
+        drawn = _from_density(kernel, rows.y, values, columns, rng)
+    else:
+        raise InputError("This plot simulates new rows, so a kernel of several values needs a sample method.")
+    found[data.noisy] = drawn.reshape(len(rows), copies, -1)
+    return np.where(np.isnan(y[:, None]), np.nan, found)
+
+
+def _from_density(
+    kernel: Kernel, y: Array, theta: Array, columns: dict[str, Array], rng: np.random.Generator
+) -> Array:
+    """Draws from `log_prob` alone, on cells that are finest where the rows are."""
+    reach = np.ptp(y) / 2 + y.std() or 1.0
+    evenly = np.linspace(y.min() - reach, y.max() + reach, CELLS // 2)
+    edges = np.unique(np.append(evenly, np.quantile(y, np.linspace(0, 1, CELLS // 2))))
+    whole = kernel.discrete or (kernel.discrete is None and (y == y.round()).all())
+    if whole:
+        edges = np.unique(np.append(edges.round().clip(min(y.min(), 0)), edges[-1].round() + 1))
+    widths, cells = np.diff(edges), []
+    places = edges[:-1] + (widths // 2 if whole else widths / 2)
+    for some in np.array_split(np.arange(len(theta)), 1 + len(theta) // 2000):
+        own = {name: torch.tensor(values[some, None]) for name, values in columns.items()}
+        logs = kernel.log_prob(torch.tensor(places[None]), torch.tensor(theta[some, None]), **own)
+        chances = (logs.nan_to_num(-np.inf) + torch.tensor(np.log(widths))).softmax(dim=1).cumsum(dim=1)
+        cells.append((chances.numpy()[:, :-1] < rng.random((len(some), 1))).sum(axis=1))
+    cell = np.concatenate(cells)
+    drawn = edges[cell] + widths[cell] * rng.random(len(cell))
+    return np.asarray(np.floor(drawn) if whole else drawn)

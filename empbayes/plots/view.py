@@ -1,0 +1,231 @@
+"""The numbers behind the plots, the same for a fit and a posterior, from a bounded sample of the rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+
+from empbayes import config
+from empbayes.arrays import Array, Index, check_count, check_number
+from empbayes.dataset import Dataset
+from empbayes.denoising.conditional.prior import ConditionalPrior
+from empbayes.denoising.law import Updated
+from empbayes.denoising.posterior import Posterior
+from empbayes.errors import InputError, unknown
+from empbayes.plots.replicas import estimates, observed, replicas
+from empbayes.prior import Prior
+from empbayes.result import Fit
+
+Result: TypeAlias = Fit | Posterior
+
+SAMPLED = 20_000  # values, over all coordinates
+FEWEST_ROWS = 500
+DRAWN = 200_000
+MOST_TOP = 100
+CPU = torch.device("cpu")
+
+
+class Top(NamedTuple):
+    """The rows furthest from the null, in one coordinate."""
+
+    rows: Index
+    labels: list[str]
+    raw: Array
+    mean: Array
+    low: Array
+    high: Array
+
+
+def rows_of(result: Result) -> Dataset | None:
+    """None for a model that was loaded from a file."""
+    try:
+        data = result.data
+    except InputError:
+        return None
+    return data if data is not None and len(data.rows) else None
+
+
+@dataclass
+class View:
+    result: Result
+    names: Sequence[Any] | None = None
+    row_labels: Any = None
+    coordinates: Any = None
+    top: int = 20
+    level: float = 0.9
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_count("seed", self.seed, 0)
+        check_count("top", self.top, 1)
+        check_number("top", self.top, lambda v: v <= MOST_TOP, f"at most {MOST_TOP}")
+        check_number("level", self.level, lambda v: 0 < v < 1, "a number between 0 and 1, such as 0.9")
+        result = self.result
+        self.posterior = result if isinstance(result, Posterior) else None
+        self.transformed = bool(self.posterior and self.posterior._transforms)
+        self.dimension = math.prod(self.posterior._law.shape if self.posterior else result.prior.shape)
+        self.rows = rows_of(result)
+        if self.rows and self.row_labels is not None and len(self.row_labels) != len(self.rows.rows):
+            raise InputError(
+                f"There are {len(self.row_labels):,} row_labels for {len(self.rows.rows):,} rows."
+            )
+
+    @property
+    def data(self) -> Dataset:
+        if self.rows is None:
+            raise InputError(
+                'This plot needs rows, and a loaded model holds none. Plot "prior", or apply it to rows first.'
+            )
+        return self.rows
+
+    def rng(self, purpose: int) -> np.random.Generator:
+        """A stream for each purpose, so that a plot is the same alone and in an overview."""
+        return np.random.default_rng([self.seed, purpose])
+
+    def y_names(self, count: int) -> list[str]:
+        given = self.names if self.names is not None else self.rows and self.rows.labels.columns
+        given = [given] if isinstance(given, str) else given
+        if given is not None and len(given) == count:
+            return [str(name) for name in given]
+        return [f"coordinate {axis}" for axis in range(count)] if count > 1 else ["value"]
+
+    @cached_property
+    def theta_names(self) -> list[str]:
+        if self.transformed:
+            return [f"transformed value {axis}" for axis in range(self.dimension)]
+        kernel = self.rows.kernel if self.rows else self.result.prior.kernel
+        return list((kernel and kernel.theta_names) or self.y_names(self.dimension))
+
+    @cached_property
+    def axes(self) -> list[int]:
+        """The one or two coordinates shown: by default, those that are most signal and least noise."""
+        if self.coordinates is not None:
+            chosen = self.coordinates if isinstance(self.coordinates, list | tuple) else [self.coordinates]
+            if len(chosen) not in (1, 2):
+                raise InputError(f"coordinates must name one or two, by name or number; got {len(chosen)}.")
+            return [self._axis(each) for each in chosen]
+        if self.dimension <= 2 or self.transformed or not self.has_sample:
+            return list(range(min(self.dimension, 2)))
+        mean, variance = self.moments
+        spread = mean.var(axis=0)
+        return [int(a) for a in np.argsort(-spread / (spread + variance.mean(axis=0) + 1e-300))[:2]]
+
+    def _axis(self, name: Any) -> int:
+        if isinstance(name, int | np.integer) and 0 <= name < self.dimension:
+            return int(name)
+        if str(name) not in self.theta_names:
+            raise unknown("coordinate", name, self.theta_names, "Give its number from 0, or one of")
+        return self.theta_names.index(str(name))
+
+    @property
+    def has_sample(self) -> bool:
+        return self.rows is not None and bool(self.rows.fitted.any())
+
+    @cached_property
+    def index(self) -> Index:
+        """Rows in proportion to their weights. With few rows and whole weights, that many of each."""
+        if not self.data.fitted.any():
+            raise InputError("This plot needs rows with noise, and all of these are missing or exact.")
+        rng = self.rng(0)
+        order = rng.permutation(np.flatnonzero(self.data.fitted))
+        weights = self.data.rows.weights[order]
+        shares = weights / weights.sum()
+        worth = max(weights.sum(), 1 / (shares**2).sum())
+        count = round(min(worth, max(SAMPLED // self.dimension, FEWEST_ROWS)))
+        return order[
+            np.searchsorted(shares.cumsum()[:-1], (np.arange(count) + rng.uniform(0.1, 0.9)) / count)
+        ]
+
+    def _law(self, index: Index) -> Updated:
+        law = self.posterior._law if self.posterior else None
+        prior = law.prior if isinstance(law, Updated) else self.result.prior
+        return Updated(prior.part(index, len(self.data.rows)), self.data.take(index), CPU)
+
+    @cached_property
+    def law(self) -> Updated:
+        """The posteriors of the sampled rows."""
+        return self._law(self.index)
+
+    @cached_property
+    def y(self) -> Array:
+        return observed(self.law.data)
+
+    @cached_property
+    def estimates(self) -> tuple[Array, Array]:
+        return estimates(self.law.data)
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        return _moments(self.law)
+
+    @cached_property
+    def prior_draws(self) -> Array:
+        """(rows, copies, d): each sampled row's own prior. Without rows, a conditional prior's base."""
+        prior: Prior = self.result.prior
+        rows = 1
+        if self.has_sample:
+            prior, rows = self.law.prior, self.law.rows
+        elif isinstance(prior, ConditionalPrior):
+            prior = prior.base
+        # A prior is the posterior of a row that says nothing.
+        nothing = np.full((rows, *prior.shape), np.nan)
+        blank = Dataset.check(config.part("kernel", "normal"), nothing, None, {"se": 1})
+        drawn = DRAWN // (1 + self.dimension // 10)
+        return draws(Updated(prior, blank, CPU), max(drawn // rows, 10), self.seed)
+
+    @cached_property
+    def predicted(self) -> Array:
+        """Values of y that the fitted model gives for rows like these."""
+        return replicas(self.law.data, self.prior_draws, self.rng(1)).reshape(-1, self.y.shape[1])
+
+    @cached_property
+    def means(self) -> Array:
+        """Of every row, (rows, d)."""
+        rows = len(self.data.rows)
+        mean = self.result.mean if isinstance(self.result, Posterior) else self.result.posterior_mean()
+        return mean.reshape(rows, -1)
+
+    @property
+    def null(self) -> Array | None:
+        signs = self.posterior._signs if self.posterior else None
+        return None if signs is None else signs.null
+
+    @cached_property
+    def leaders(self) -> Top:
+        axis, null = self.axes[0], self.null
+        distance = np.abs(self.means[:, axis] - (0 if null is None else null[axis]))
+        rows = np.argsort(-distance, kind="stable")[: self.top]
+        rows = rows[np.argsort(-self.means[rows, axis], kind="stable")]
+        if self.posterior and self.transformed:
+            raw = np.full(len(rows), np.nan)
+            low, high = (
+                end.reshape(self.means.shape)[rows, axis] for end in self.posterior.interval(self.level)
+            )
+        else:
+            law = self._law(rows)
+            raw = estimates(law.data)[0][:, axis]
+            low, high = (_quantile(law, (1 + side * self.level) / 2)[:, axis] for side in (-1, 1))
+        labels = self.data.labels.index if self.row_labels is None else self.row_labels
+        labels = getattr(labels, "iloc", labels)
+        text = [f"row {row}" if labels is None else str(labels[int(row)]) for row in rows]
+        return Top(rows, text, raw, self.means[rows, axis], low, high)
+
+
+def draws(law: Updated, count: int, seed: int) -> Array:
+    """(rows, count, d)."""
+    return law.each(lambda block, rows: law.draws(block, rows, count, seed), count)
+
+
+def _moments(law: Updated) -> tuple[Array, Array]:
+    table = law.each(lambda block, _: np.stack(block.moments(), axis=1))
+    return table[:, 0], table[:, 1]
+
+
+def _quantile(law: Updated, level: float) -> Array:
+    return law.exactly(law.each(lambda block, _: block.quantile(level)))

@@ -1,0 +1,77 @@
+"""What a report says, in plain words."""
+
+import numpy as np
+
+from empbayes.plots.view import View
+from empbayes.result import Fit
+
+SIGNS_UP_TO = 5  # coordinates; beyond it the sign figures take longer than the whole fit
+
+CAPTIONS = {
+    "data": "Grey is the data. Blue is what the fitted model expects, so the two should agree.",
+    "prior": "How the true values are spread once the noise is taken out. Trust the broad shape, not each bump.",
+    "shrinkage": "Each row before and after. Noisy rows move furthest, toward where true values are common.",
+    "intervals": "The most extreme rows after denoising. A dot is the best estimate, and its line the likely range.",
+    "convergence": "How far the fit was from the best possible. It should end below the dashed line.",
+    "check": (
+        "If the stated errors are right, the dots follow the dashed line on the left, and lie in the grey bars "
+        "on the right. Dots below the bars mean errors that are too large; above, too small."
+    ),
+}
+
+
+def number(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def has_signs(view: View) -> bool:
+    return view.null is not None and view.dimension <= SIGNS_UP_TO
+
+
+def findings(view: View) -> list[str]:
+    result, lines = view.result, []
+    if view.rows is None:
+        lines.append("This model was loaded from a file, which holds no rows.")
+    else:
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in view.data.left_out().items() if count)
+        each = f", with {view.dimension} values each" * (view.dimension > 1)
+        rest = f" Some were not learned from: {causes}." if causes else ""
+        lines.append(f"There are {len(view.data.rows):,} rows{each}.{rest}")
+    if view.has_sample and not view.transformed:
+        lines += [_spread(view, axis) for axis in view.axes]
+    if view.posterior and view.null is not None and has_signs(view):
+        called = (view.posterior.svalue <= 0.1).reshape(view.means.shape)
+        lines += [
+            _calls(view, axis, view.means[called[:, axis], axis] - view.null[axis]) for axis in view.axes
+        ]
+    if isinstance(result, Fit):
+        lines.append(
+            f"The fit puts the true values on {len(result.prior):,} points, and "
+            + ("is the best possible, within its tolerance. " if result.converged else "did NOT converge. ")
+            + "Such points overstate how sure each row is: for intervals, use denoise."
+        )
+    return lines
+
+
+def _spread(view: View, axis: int) -> str:
+    def middle(values: np.ndarray) -> str:
+        values = values[np.isfinite(values)]
+        low, high = np.quantile(values, [0.05, 0.95]) if len(values) else (np.nan, np.nan)
+        return f"at {low:.3g}" if low == high else f"between {low:.3g} and {high:.3g}"
+
+    name = f"{view.theta_names[axis]}: nine" if view.theta_names != ["value"] else "Nine"
+    return (
+        f"{name} in ten raw values lie {middle(view.estimates[0][:, axis])}. "
+        f"With the noise taken out, nine in ten true values lie {middle(view.prior_draws[..., axis])}."
+    )
+
+
+def _calls(view: View, axis: int, offsets: np.ndarray) -> str:
+    assert view.null is not None
+    null, where = number(view.null[axis]), f" in {view.theta_names[axis]}" * (view.dimension > 1)
+    if not len(offsets):
+        return f"No row can be told from {null}{where} with confidence."
+    return (
+        f"{(offsets > 0).sum():,} rows can be called above {null}{where}, and {(offsets < 0).sum():,} below. "
+        "Expect at most about one in ten of those calls to be wrong."
+    )
