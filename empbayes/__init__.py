@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from empbayes import metrics as metrics
     from empbayes import pyro as pyro
+    from empbayes import saving as saving
+    from empbayes import sklearn as sklearn
     from empbayes import testing as testing
     from empbayes.arrays import Array as Array
     from empbayes.arrays import refuse as refuse
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from empbayes.denoising.conditional.shifted import ShiftedPrior as ShiftedPrior
     from empbayes.denoising.entry import denoise as denoise
     from empbayes.denoising.family import PriorFamily as PriorFamily
+    from empbayes.denoising.model import PosteriorModel as PosteriorModel
     from empbayes.denoising.normal_mixture import NormalMixturePrior as NormalMixturePrior
     from empbayes.denoising.posterior import Posterior as Posterior
     from empbayes.denoising.structured.factor_mixture import FactorMixturePrior as FactorMixturePrior
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     from empbayes.registry import register as register
     from empbayes.result import Fit as Fit
     from empbayes.rows import Rows as Rows
+    from empbayes.saving import load as load
     from empbayes.search import Peaks as Peaks
     from empbayes.simplex import minimise_on_simplex as minimise_on_simplex
     from empbayes.simulation import Simulation as Simulation
@@ -65,6 +69,7 @@ _HOMES = {
     "State": "model",
     "denoise": "denoising.entry",
     "Posterior": "denoising.posterior",
+    "PosteriorModel": "denoising.model",
     "PriorFamily": "denoising.family",
     "Survey": "denoising.survey",
     "NormalMixturePrior": "denoising.normal_mixture",
@@ -73,12 +78,13 @@ _HOMES = {
     "Prior": "prior",
     "fit": "fitting",
     "hookimpl": "hooks",
+    "load": "saving",
     "minimise_on_simplex": "simplex",
     "refuse": "arrays",
     "register": "registry",
     "simulate": "simulation",
 }
-_MODULES = ("metrics", "pyro", "testing")
+_MODULES = ("metrics", "pyro", "saving", "sklearn", "testing")
 
 if not TYPE_CHECKING:
     __all__ = sorted([*_HOMES, *_MODULES])

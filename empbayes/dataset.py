@@ -21,6 +21,23 @@ from empbayes.rows import Rows
 
 
 @dataclass(frozen=True)
+class Layout:
+    """How some rows were described, without their values."""
+
+    names: tuple[str, ...] | None  # of y's columns
+    given: tuple[str, ...]  # the noise columns
+    covariates: bool
+
+    def check_like(self, new: Layout) -> None:
+        """Refuse new rows that are probably described otherwise than these were."""
+        Labels(columns=self.names).check_columns("y", Labels(columns=new.names))
+        for name in sorted({*self.given} - {*new.given, "se", "cov", "corr"}):
+            raise InputError(f"The fitted rows had {name}, so new rows need it too.")
+        if new.covariates and not self.covariates:
+            raise InputError("The fitted rows had no covariates, so new rows take none.")
+
+
+@dataclass(frozen=True)
 class Dataset:
     """Every row that the user gave, in order."""
 
@@ -93,13 +110,10 @@ class Dataset:
             given, needed = (", ".join(["rows", *map(str, each)]) for each in (self.theta_shape, shape))
             raise InputError(f"y has shape ({given}), but the prior needs shape ({needed}).")
 
-    def check_like(self, new: Dataset) -> None:
-        """Refuse new rows that are probably described otherwise than these were."""
-        self.labels.check_columns("y", new.labels)
-        for name in sorted(self.given - new.given - {"se", "cov", "corr"}):
-            raise InputError(f"The fitted rows had {name}, so new rows need it too.")
-        if new.covariates and not self.covariates:
-            raise InputError("The fitted rows had no covariates, so new rows take none.")
+    @property
+    def layout(self) -> Layout:
+        names = self.labels.columns and tuple(map(str, self.labels.columns))
+        return Layout(names, tuple(sorted(self.given)), self.covariates is not None)
 
     def to_fit(self) -> Rows:
         """The rows that a prior is learned from, with repeats collapsed."""

@@ -16,6 +16,7 @@ from empbayes.denoising.row_posteriors import RowPosteriors
 from empbayes.errors import InputError
 from empbayes.frames import from_frame
 from empbayes.rows import Rows
+from empbayes.saveable import Saveable
 
 if TYPE_CHECKING:
     from empbayes.dataset import Dataset
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from empbayes.kernel import Kernel
 
 
-class Prior(ABC):
+class Prior(Saveable, ABC):
     """A distribution of theta."""
 
     shape: tuple[int, ...]  # of theta
@@ -79,7 +80,9 @@ class DiscretePrior(Prior):
         refuse(~valid, "weights", "is negative or not finite", "A weight must be zero or more.", weights)
         if not weights.any():
             raise InputError("weights are all zero. A prior needs an atom with some weight.")
-        self._atoms, self._weights = frozen(atoms), frozen(weights / weights.sum())
+        # Dividing again by a total that is one but for rounding would change a loaded prior's last bits.
+        total = weights.sum()
+        self._atoms, self._weights = frozen(atoms), frozen(weights / (1 if abs(total - 1) < 1e-14 else total))
 
     @classmethod
     def on(cls, points: Array, weights: Array) -> DiscretePrior:

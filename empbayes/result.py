@@ -2,27 +2,46 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from empbayes import registry
+from empbayes import config, registry
 from empbayes.bayes import Bayes, RowsUnderPrior
-from empbayes.dataset import Dataset
+from empbayes.dataset import Dataset, Layout
+from empbayes.errors import InputError
 from empbayes.loop import Record
 from empbayes.prior import DiscretePrior
+from empbayes.saveable import Saveable
 from empbayes.species import Sightings
 
 if TYPE_CHECKING:
     from empbayes.model import MixingModel
 
 ATOMS_SHOWN = 10
+PARTS = ("kernel", "objective", "backend", "atoms")
+
+
+class Outline(NamedTuple):
+    """What a fit says of its model and rows: the parts' names, and counts."""
+
+    kernel: str
+    objective: str
+    backend: str
+    atoms: str
+    tol: float
+    rows: int
+    weight: float
+    left_out: tuple[str, ...]
+    layout: Layout
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(RowsUnderPrior):
+class Fit(RowsUnderPrior, Saveable):
     """A fitted prior. `log_likelihood` is the weighted sum over the rows used, with every constant."""
 
     model: MixingModel
@@ -43,7 +62,22 @@ class Fit(RowsUnderPrior):
 
     @property
     def converged(self) -> bool:
-        return self.gap <= self.model.tol
+        return self.gap <= self.outline.tol
+
+    @cached_property
+    def outline(self) -> Outline:
+        model, data = self.model, self.data
+        return Outline(
+            registry.name_of("kernel", model.kernel),
+            registry.name_of("objective", model.objective),
+            registry.name_of("backend", model),
+            registry.name_of("atoms", model.atoms),
+            model.tol,
+            int(data.fitted.sum()),
+            float(data.rows.weights[data.fitted].sum()),
+            tuple(f"{count:,} {cause}" for cause, count in data.left_out().items() if count),
+            data.layout,
+        )
 
     def unseen(self) -> float:
         """For truncated counts, a lower bound on the species missed. No data can give an upper one."""
@@ -54,9 +88,14 @@ class Fit(RowsUnderPrior):
         return Sightings(self.data, self.prior).new_species(effort)
 
     def _bayes(self, y: Any, columns: Mapping[str, Any]) -> Bayes:
-        data = self.data if y is None else Dataset.check(self.model.kernel, y, None, columns)
-        self.data.check_like(data)
-        return Bayes(data, self.model.settings.device)
+        return Bayes(self._rows(y, columns), self.model.settings.device)
+
+    def _rows(self, y: Any, columns: Mapping[str, Any]) -> Dataset:
+        if y is None:
+            return self.data
+        data = Dataset.check(config.part("kernel", self.prior.kernel), y, None, columns)
+        self.outline.layout.check_like(data.layout)
+        return data
 
     def plot(self, kind: str | None = None, **options: Any) -> Any:
         """A Matplotlib figure: an overview, or one `kind` of plot."""
@@ -76,14 +115,12 @@ class Fit(RowsUnderPrior):
         return as_html(self)
 
     def __repr__(self) -> str:
-        model, used = self.model, self.data.fitted
-        parts = {"kernel": model.kernel, "objective": model.objective, "backend": model, "atoms": model.atoms}
-        left_out = [f"{count:,} {cause}" for cause, count in self.data.left_out().items() if count]
-        per_row = self.log_likelihood / self.data.rows.weights[used].sum()
-        verdict = "converged" if self.converged else f"NOT converged: above {model.tol:g}"
+        outline = self.outline
+        left_out, per_row = ", ".join(outline.left_out), self.log_likelihood / outline.weight
+        verdict = "converged" if self.converged else f"NOT converged: above {outline.tol:g}"
         lines = {
-            "model": ", ".join(f"{kind} {registry.name_of(kind, part)}" for kind, part in parts.items()),
-            "rows": f"{used.sum():,} fitted" + (f"; left out: {', '.join(left_out)}" if left_out else ""),
+            "model": ", ".join(f"{kind} {getattr(outline, kind)}" for kind in PARTS),
+            "rows": f"{outline.rows:,} fitted" + (f"; left out: {left_out}" if left_out else ""),
             "log-likelihood": f"{self.log_likelihood:,.4f} ({per_row:.7f} a row)",
             "gap": f"{self.gap:.1e} ({verdict})",
             "atoms": f"{len(self.prior):,}" + ", the heaviest being" * (len(self.prior) > ATOMS_SHOWN),
@@ -93,3 +130,29 @@ class Fit(RowsUnderPrior):
             place = "".join(f"{value:>13.6g}" for value in self.prior.points[atom])
             text.append(f"{self.prior.weights[atom]:>22.2%} at{place}")
         return "\n".join(text)
+
+
+class LoadedFit(Fit):
+    """A fit from a file, which holds neither the rows nor the solver."""
+
+    def __init__(
+        self, prior: DiscretePrior, log_likelihood: float, history: tuple[Record, ...], outline: Outline
+    ) -> None:
+        vars(self).update(prior=prior, log_likelihood=log_likelihood, history=history, outline=outline)
+
+    @property
+    def data(self) -> Dataset:
+        raise InputError(
+            "This needs the fitted rows, which a saved fit does not hold. Give rows, as in "
+            "fit.posterior_mean(y, se=se), or fit them again with eb.fit(y, se=se, init=fit)."
+        )
+
+    @property
+    def model(self) -> MixingModel:
+        raise InputError("A saved fit holds neither its rows nor its solver. fit.outline names its parts.")
+
+    def _bayes(self, y: Any, columns: Mapping[str, Any]) -> Bayes:
+        return Bayes(self._rows(y, columns))
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"

@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from empbayes.arrays import Array, as_floats, check_count, check_number, frozen, refuse
-from empbayes.dataset import Dataset
+from empbayes.dataset import Dataset, Layout
 from empbayes.denoising.law import Law, Transformed
-from empbayes.denoising.race import Score
+from empbayes.denoising.model import Applicable, PosteriorModel
 from empbayes.denoising.signs import Signs
 from empbayes.errors import InputError
-from empbayes.frames import from_frame
-from empbayes.prior import Prior
 
 if TYPE_CHECKING:
     from empbayes.denoising.learned import Learned
@@ -26,7 +24,7 @@ MAX_DRAWN = 1_000_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Applicable):
     """Figures are computed on demand, in blocks. Each has theta's shape for every row."""
 
     learned: Learned
@@ -36,27 +34,17 @@ class Posterior:
     _transforms: tuple[tuple[Callable[[Array], Any], float | None, int], ...] = ()
 
     @property
-    def prior(self) -> Prior:
-        """Behind the moments, intervals and draws."""
-        return self.learned.prior
+    def layout(self) -> Layout:
+        return self.data.layout
 
-    @property
-    def null_prior(self) -> Prior | tuple[Prior, ...] | None:
-        """Behind the sign and null figures: one for each coordinate of a vector."""
-        priors = self.learned.null_priors
-        if priors is None:
-            return None if self.learned.null is None else self.prior
-        return priors if len(priors) > 1 else priors[0]
-
-    @property
-    def choice(self) -> str:
-        """What prior was chosen, and why."""
-        return self.learned.choice
-
-    @property
-    def scores(self) -> tuple[Score, ...]:
-        """The held-out comparisons behind that choice, if there were any."""
-        return self.learned.scores
+    def without_rows(self) -> PosteriorModel:
+        """What was learned, alone: what `save` writes."""
+        if self._transforms:
+            raise InputError(
+                "A transformed posterior cannot be saved, since its function is code. "
+                "Save the posterior before its transform, and transform what that gives for new rows."
+            )
+        return PosteriorModel(self.learned.settled(), self.layout)
 
     def _shaped(self, values: Array) -> Array:
         return values.reshape(-1, *self._law.shape)
@@ -229,22 +217,10 @@ class Posterior:
 
     def apply(self, y: Any, **columns: Any) -> Posterior:
         """The posteriors of new rows, under the same learned prior."""
-        y, columns = from_frame(y, columns)
-        posterior = self.learned.posterior(self.learned.reader.read(y, None, columns))
-        self.data.check_like(posterior.data)
+        posterior = super().apply(y, **columns)
         for step in self._transforms:
             posterior = posterior.transform(*step)
         return posterior
-
-    def corrected(self, y: Any, **columns: Any) -> dict[str, Any]:
-        """`y`, `kernel` and the columns of some rows, after what was learned about their errors."""
-        reader = self.learned.reader
-        columns.pop("covariates", None)
-        return (
-            reader.corrected(y, None, columns)[1]
-            if reader.corrects
-            else {"y": y, "kernel": reader.kernel, **columns}
-        )
 
     def figures(self, level: float = 0.9) -> dict[str, Array]:
         """The usual figures by name: mean, sd, low, high and, given a null, lfsr, svalue, lfdr and qvalue."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
+    from empbayes.denoising.learned import Learned
     from empbayes.denoising.posterior import Posterior
     from empbayes.denoising.race import Score
 
@@ -18,8 +19,25 @@ def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
     left_out = [f"{count:,} {cause}" for cause, count in posterior.data.left_out().items() if count]
     lines = {
         "rows": f"{rows:,}" + (f"; not learned from: {', '.join(left_out)}" if left_out else ""),
-        "prior": posterior.choice,
+        **_learned(learned),
     }
+    if posterior.has_null and learned.pending and posterior.data.rows.y[0].size > LISTED and not transformed:
+        lines["sign calls"] = "see svalue, which is computed on first use"
+    elif posterior.has_null:
+        if not transformed and learned.nulls is not None:
+            lines["null share"] = f"at most {_each(np.ceil(1000 * posterior.null_share) / 1000, '.1%')}"
+        lines["sign calls"] = (
+            f"{_each((posterior.svalue <= 0.1).sum(axis=0), ',')} at a false sign rate of 10%"
+        )
+    return _text(lines)
+
+
+def model_summary(learned: Learned) -> str:
+    return _text({"rows": "none; apply(y, ...) gives the posteriors of any", **_learned(learned)})
+
+
+def _learned(learned: Learned) -> dict[str, str]:
+    lines = {"prior": learned.choice}
     if (moderation := learned.reader.moderation) is not None:
         typical = _each([each.variance**0.5 for each in moderation], ".3g")
         worth = _each([each.df for each in moderation], ",.1f")
@@ -30,16 +48,12 @@ def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
         )
     if learned.reader.counts is not None:
         lines["errors"] = "read as the counts that they imply, which are too small for normal noise"
-    if scores := [score for score in posterior.scores if score.rows]:
+    if scores := [score for score in learned.scores if score.rows]:
         lines["held-out"] = f"\n{'':<16}".join(map(_score, scores))
-    if posterior.has_null and learned.pending and posterior.data.rows.y[0].size > LISTED and not transformed:
-        lines["sign calls"] = "see svalue, which is computed on first use"
-    elif posterior.has_null:
-        if not transformed and learned.nulls is not None:
-            lines["null share"] = f"at most {_each(np.ceil(1000 * posterior.null_share) / 1000, '.1%')}"
-        lines["sign calls"] = (
-            f"{_each((posterior.svalue <= 0.1).sum(axis=0), ',')} at a false sign rate of 10%"
-        )
+    return lines
+
+
+def _text(lines: dict[str, str]) -> str:
     return "\n".join(f"{label:<16}{value}" for label, value in lines.items())
 
 

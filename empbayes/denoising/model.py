@@ -1,0 +1,78 @@
+"""What a posterior knows apart from its rows, and so can bring to new ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from empbayes.denoising.summary import model_summary
+from empbayes.frames import from_frame
+from empbayes.saveable import Saveable
+
+if TYPE_CHECKING:
+    from empbayes.dataset import Layout
+    from empbayes.denoising.learned import Learned
+    from empbayes.denoising.posterior import Posterior
+    from empbayes.denoising.race import Score
+    from empbayes.prior import Prior
+
+
+class Applicable(Saveable):
+    if TYPE_CHECKING:
+
+        @property
+        def learned(self) -> Learned: ...
+
+        @property
+        def layout(self) -> Layout: ...
+
+    @property
+    def prior(self) -> Prior:
+        """Behind the moments, intervals and draws."""
+        return self.learned.prior
+
+    @property
+    def null_prior(self) -> Prior | tuple[Prior, ...] | None:
+        """Behind the sign and null figures: one for each coordinate of a vector."""
+        priors = self.learned.null_priors
+        if priors is None:
+            return None if self.learned.null is None else self.prior
+        return priors if len(priors) > 1 else priors[0]
+
+    @property
+    def choice(self) -> str:
+        """What prior was chosen, and why."""
+        return self.learned.choice
+
+    @property
+    def scores(self) -> tuple[Score, ...]:
+        """The held-out comparisons behind that choice, if there were any."""
+        return self.learned.scores
+
+    def apply(self, y: Any, **columns: Any) -> Posterior:
+        """The posteriors of new rows, under the same learned prior."""
+        y, columns = from_frame(y, columns)
+        posterior = self.learned.posterior(self.learned.reader.read(y, None, columns))
+        self.layout.check_like(posterior.layout)
+        return posterior
+
+    def corrected(self, y: Any, **columns: Any) -> dict[str, Any]:
+        """`y`, `kernel` and the columns of some rows, after what was learned about their errors."""
+        reader = self.learned.reader
+        columns.pop("covariates", None)
+        return (
+            reader.corrected(y, None, columns)[1]
+            if reader.corrects
+            else {"y": y, "kernel": reader.kernel, **columns}
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PosteriorModel(Applicable):
+    """A posterior without its rows, as `eb.load` returns it. `apply` gives the posteriors of any rows."""
+
+    learned: Learned
+    layout: Layout
+
+    def __repr__(self) -> str:
+        return model_summary(self.learned)

@@ -1,0 +1,70 @@
+"""Save what was learned, without the rows, and load it without running any code."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from empbayes.denoising.posterior import Posterior
+from empbayes.errors import InputError
+from empbayes.files import replacing
+from empbayes.saving import container
+from empbayes.saving.coding import Decoder, Encoder
+from empbayes.saving.kernels import KernelNeeded, Kernels
+from empbayes.saving.records import File, Group
+
+
+def save(thing: Any, path: str | os.PathLike[str], notes: Any = None) -> None:
+    """Write a fit, a posterior's model, a prior, or a dict of them by group. `notes` is any JSON data."""
+    kernels = Kernels()
+    with replacing(_path(path)) as draft:
+        if isinstance(thing, Mapping):
+            file = File(None, tuple(Group(label, _rowless(each)) for label, each in thing.items()), notes)
+        else:
+            file = File(_rowless(thing), (), notes)
+        encoder = Encoder(kernels)
+        container.write(draft, encoder.encode("file", file), encoder.arrays)
+        try:  # now, while the user still has the model
+            _decoded(*container.read(draft), Kernels(kernels.own))
+        except InputError as error:
+            raise InputError(f"This model cannot be saved, since it would not load: {error}") from None
+
+
+def read(path: str | os.PathLike[str], kernel: Any = None) -> tuple[Any, Any]:
+    """What `save` wrote, and its notes."""
+    path, kernels = _path(path), Kernels.given(kernel)
+    try:
+        file = _decoded(*container.read(path), kernels)
+        kernels.check_wanted()
+    except InputError as error:
+        raise InputError(f"Cannot load {path}: {error}") from None
+    return dict(file.groups) if file.content is None else file.content, file.notes
+
+
+def load(path: str | os.PathLike[str], kernel: Any = None) -> Any:
+    """A saved prior, fit or posterior's model. A kernel of your own is passed again as `kernel`."""
+    return read(path, kernel)[0]
+
+
+def _decoded(document: Any, numbers: memoryview, kernels: Kernels) -> File:
+    try:
+        file: File = Decoder(kernels, numbers).whole("file", document)
+    except KernelNeeded:
+        raise
+    except Exception as error:  # the content is anyone's, so a constructor may fail in any way
+        raise InputError(f"its content is not a valid model ({str(error)[:300].rstrip('.')}).") from None
+    return file
+
+
+def _rowless(thing: Any) -> Any:
+    if thing is None:
+        raise InputError("Cannot save None. Give a fit, a posterior or a prior.")
+    return thing.without_rows() if isinstance(thing, Posterior) else thing
+
+
+def _path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InputError(f"path must be the name of a file; got {path!r}.")
+    return Path(path)

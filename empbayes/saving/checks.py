@@ -1,0 +1,114 @@
+"""Whether a loaded record's fields are in range and fit together, where its constructor does not ask."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from empbayes.denoising.conditional.terms import WAVES, Levels
+from empbayes.errors import InputError
+
+if TYPE_CHECKING:
+    from empbayes.denoising.conditional.bands import Bands
+    from empbayes.denoising.conditional.implied_counts import ImpliedCounts, ScaledCounts
+    from empbayes.denoising.conditional.prior import ConditionalPrior
+    from empbayes.denoising.conditional.regression import Regression
+    from empbayes.denoising.conditional.terms import Curve, Terms
+    from empbayes.denoising.conditional.trend import Trend
+    from empbayes.denoising.empirical_null import EmpiricalNull
+    from empbayes.denoising.link import Link
+    from empbayes.denoising.model import PosteriorModel
+    from empbayes.denoising.moderation import Moderation
+    from empbayes.denoising.normal_mixture import NormalMixturePrior
+    from empbayes.prior import Prior
+    from empbayes.result import Fit
+
+
+def need(condition: object, fault: str) -> None:
+    if not condition:
+        raise InputError(fault)
+
+
+def _finite(*parts: Any) -> bool:
+    return all(np.isfinite(part).all() for part in parts)
+
+
+def fit(fit: Fit) -> bool:
+    return bool(fit.history) and fit.outline.weight > 0 and fit.prior.kernel is not None
+
+
+def model(model: PosteriorModel) -> bool:
+    learned, dimension = model.learned, math.prod(model.prior.shape)
+    null, nulls = learned.null, learned.null_priors
+    if null is None:
+        return nulls is None and learned.bands is None
+    scalars = nulls is None or [math.prod(each.shape) for each in nulls] == [1] * dimension
+    return null.shape == (dimension,) and _finite(null) and scalars and (not learned.bands or dimension == 1)
+
+
+def prior(prior: Prior) -> bool:
+    dimension, null = math.prod(prior.shape), prior.reader and prior.reader.empirical_null
+    return dimension > 0 and (not null or len(null.centre) == dimension)
+
+
+def normal_mixture(mixture: NormalMixturePrior) -> bool:
+    return prior(mixture) and _finite(mixture.covs) and mixture.link.box.low.shape == mixture.means.shape[1:]
+
+
+def conditional(whole: ConditionalPrior) -> bool:
+    trends = whole.trends.each
+    coded = {
+        tuple(term.labels if isinstance(term, Levels) else None for term in trend.terms.covariates)
+        for trend in trends
+    }
+    matched = len(coded) == 1 and whole.trends.uses_covariates == bool(coded.pop())
+    return prior(whole) and len(trends) == math.prod(whole.shape) and matched
+
+
+def link(link: Link) -> bool:
+    low, high = link.box.low, link.box.high
+    shaped = low.shape == high.shape and (link.null is None or link.null.shape == low.shape)
+    return shaped and bool((low < high).all())
+
+
+def bands(bands: Bands) -> bool:
+    return [math.prod(each.shape) for each in bands.priors] == [1] * (len(bands.cuts) + 1)
+
+
+def curve(curve: Curve) -> bool:
+    ordered = 0 < len(curve.knots) == len(curve.ranks) and bool((curve.knots[1:] > curve.knots[:-1]).all())
+    return ordered and _finite(curve.knots, curve.ranks, curve.centre, curve.spread)
+
+
+def trend(trend: Trend) -> bool:
+    fitting = all(_regresses_on(each, trend.terms) for each in (trend.location, trend.log_variance) if each)
+    return fitting and len(trend.limits) == 2 and _finite(trend.centre, trend.unit, trend.limits)
+
+
+def _regresses_on(regression: Regression, terms: Terms) -> bool:
+    count, curves = len(regression.columns), len(terms.curves)
+    parts = regression.coefficients, regression.cov, regression.lost, *regression.effects
+    shapes = [(count,), (count, count), (curves,), *((2, len(group.labels) + 1) for group in terms.groups)]
+    inside = regression.columns.max(initial=0) <= curves * (2 + len(WAVES))
+    return bool(inside) and [part.shape for part in parts] == shapes and _finite(*parts)
+
+
+def moderation(moderation: Moderation) -> bool:
+    lattice, weights = moderation.lattice, moderation.weights
+    shaped = lattice.shape == weights.shape and len(lattice) != 1 and bool((weights >= 0).all())
+    return shaped and moderation.df >= 0 and moderation.variance > 0 and _finite(lattice, weights)
+
+
+def empirical_null(null: EmpiricalNull) -> bool:
+    shaped = null.centre.shape == null.spread.shape and len(null.centre) > 0
+    return shaped and _finite(null.centre, null.spread) and bool((null.spread > 0).all())
+
+
+def scaled_counts(counts: ScaledCounts | ImpliedCounts) -> bool:
+    return counts.top in (1, 100, math.inf) and 0 < counts.vagueness < math.inf
+
+
+def implied_counts(counts: ImpliedCounts) -> bool:
+    return scaled_counts(counts) and counts.less <= 1 and 0 < counts.exposure < math.inf

@@ -1,0 +1,223 @@
+"""The saved format's records: every type that a file can name, with its fields in order.
+
+These names and their meaning are fixed, since old files must always open. When a class changes, adapt its
+`build` and `paths` here. A new field or type needs a new version of the format.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from empbayes.box import Box
+from empbayes.dataset import Layout
+from empbayes.denoising.conditional.bands import Bands
+from empbayes.denoising.conditional.from_y import Origin
+from empbayes.denoising.conditional.implied_counts import ImpliedCounts, ScaledCounts
+from empbayes.denoising.conditional.prior import ConditionalPrior, Trends
+from empbayes.denoising.conditional.regression import Regression
+from empbayes.denoising.conditional.shifted import ShiftedPrior
+from empbayes.denoising.conditional.terms import Curve, Levels, Terms
+from empbayes.denoising.conditional.trend import Trend
+from empbayes.denoising.empirical_null import EmpiricalNull
+from empbayes.denoising.learned import Learned
+from empbayes.denoising.link import Link
+from empbayes.denoising.model import PosteriorModel
+from empbayes.denoising.moderation import Moderation
+from empbayes.denoising.normal_mixture import NormalMixturePrior
+from empbayes.denoising.race import Score
+from empbayes.denoising.reading import Reader
+from empbayes.denoising.structured.factor_mixture import FactorMixturePrior
+from empbayes.denoising.structured.product import ProductPrior
+from empbayes.loop import Record as Step
+from empbayes.noise.independent import Independent
+from empbayes.prior import DiscretePrior, Prior
+from empbayes.result import Fit, LoadedFit, Outline
+from empbayes.saving import checks
+from empbayes.saving.kernels import NamedKernel, OwnKernel
+
+
+class Group(NamedTuple):
+    label: Any
+    content: Any
+
+
+class File(NamedTuple):
+    content: Any  # None if there are groups
+    groups: tuple[Group, ...]
+    notes: Any
+
+
+class Record(NamedTuple):
+    classes: tuple[type, ...]
+    fields: Mapping[str, str]  # each one's kind: [kind] is a list, and kind? may be null
+    build: Callable[..., Any]
+    holds: Callable[[Any], object]
+    paths: Mapping[str, str | Callable[[Any], Any]]  # to each field that is not an attribute of that name
+
+    def get(self, thing: Any, field: str) -> Any:
+        path = self.paths.get(field, field)
+        return attrgetter(path)(thing) if isinstance(path, str) else path(thing)
+
+
+def _record(
+    cls: type,
+    fields: str,
+    holds: Callable[[Any], object] = lambda _: True,
+    build: Callable[..., Any] | None = None,
+    **paths: str | Callable[[Any], Any],
+) -> Record:
+    kinds = dict(each.split(": ") for each in fields.split(", "))
+    return Record((cls,), kinds, build or cls, holds, paths)
+
+
+def _prior(
+    cls: type,
+    fields: str,
+    holds: Callable[[Any], object] = checks.prior,
+    build: Callable[..., Any] | None = None,
+    **paths: str | Callable[[Any], Any],
+) -> Record:
+    """With the fields that every prior has."""
+
+    def built(kernel: Any, reader: Reader | None, is_location: bool, **own: Any) -> Prior:
+        prior: Prior = (build or cls)(**own)
+        prior.kernel, prior.reader, prior.is_location = kernel, reader, is_location
+        return prior
+
+    return _record(
+        cls, f"kernel: kernel?, reader: reader?, is_location: flag, {fields}", holds, built, **paths
+    )
+
+
+def _group(label: Any, content: Any) -> Group:
+    return Group(tuple(label) if isinstance(label, list) else label, content)
+
+
+def _model(layout: Layout, null_priors: Any, **fields: Any) -> PosteriorModel:
+    return PosteriorModel(Learned(nulls=null_priors, device=torch.device("cpu"), **fields), layout)
+
+
+def _regression(columns: tuple[int, ...], **fields: Any) -> Regression:
+    return Regression(np.array(columns, np.intp), **fields)
+
+
+_LEARNED = ("reader", "null", "null_priors", "allows_null", "bands")
+
+RECORDS = {
+    "file": _record(
+        File,
+        "content: content?, groups: [group], notes: json",
+        lambda file: (
+            len(dict(file.groups)) == len(file.groups) and (file.content is None) == bool(file.groups)
+        ),
+    ),
+    "group": _record(Group, "label: json, content: content", build=_group),
+    "fit": _record(
+        Fit,
+        "prior: discrete, log_likelihood: number, history: [step], outline: outline",
+        checks.fit,
+        LoadedFit,
+    )._replace(classes=(Fit, LoadedFit)),
+    "step": _record(
+        Step, "iteration: count, seconds: number, loss: number, gap: number, atoms: count, rows: count"
+    ),
+    "outline": _record(
+        Outline,
+        "kernel: text, objective: text, backend: text, atoms: text, tol: number, rows: count, "
+        "weight: number, left_out: [text], layout: layout",
+    ),
+    "layout": _record(Layout, "names: [text]?, given: [text], covariates: flag"),
+    "model": _record(
+        PosteriorModel,
+        "reader: reader, prior: prior, choice: text, null: vector?, null_priors: [prior]?, "
+        "allows_null: flag, scores: [score], bands: bands?, layout: layout",
+        checks.model,
+        _model,
+        **{name: f"learned.{name}" for name in _LEARNED},
+    ),
+    "score": _record(Score, "name: text, difference: number, error: number, rows: count"),
+    "bands": _record(Bands, "cuts: vector, priors: [prior]", checks.bands),
+    "discrete": _prior(DiscretePrior, "atoms: array, weights: vector"),
+    "normal_mixture": _prior(
+        NormalMixturePrior,
+        "weights: vector, means: array, covs: array, link: link",
+        checks.normal_mixture,
+        lambda link, **fields: NormalMixturePrior(bounds=link, **fields),
+        means=lambda prior: prior.means.reshape(-1, *prior.shape),
+        covs=lambda prior: prior.covs.reshape(-1, *prior.shape * 2),
+    ),
+    "link": _record(
+        Link,
+        "low: vector, high: vector, null: vector?",
+        checks.link,
+        lambda low, high, null: Link(Box(low, high), null),
+        low="box.low",
+        high="box.high",
+    ),
+    "factor_mixture": _prior(
+        FactorMixturePrior, "weights: vector, means: matrix, variances: matrix, factors: array"
+    ),
+    "product": _prior(ProductPrior, "parts: [prior]"),
+    "shifted": _prior(ShiftedPrior, "base: prior, location: matrix, scale: matrix"),
+    "conditional": _prior(
+        ConditionalPrior,
+        "base: prior, trends: [trend], named: flag",
+        checks.conditional,
+        lambda base, trends, named: ConditionalPrior(base, Trends(trends, named)),
+        trends="trends.each",
+        named="trends.named",
+    ),
+    "trend": _record(
+        Trend,
+        "covariates: [term], noise: curve?, centre: number, unit: number, location: regression?, "
+        "log_variance: regression, limits: [number]",
+        checks.trend,
+        lambda covariates, noise, **fields: Trend(Terms(covariates, noise), **fields),
+        covariates="terms.covariates",
+        noise="terms.noise",
+    ),
+    "curve": _record(
+        Curve, "name: text, knots: vector, ranks: vector, centre: number, spread: number", checks.curve
+    ),
+    "levels": _record(Levels, "name: text, labels: [text]"),
+    "regression": _record(
+        Regression,
+        "columns: [count], coefficients: vector, cov: matrix, effects: [matrix], lost: vector, uses: [text]",
+        build=_regression,
+    ),
+    "reader": _record(
+        Reader,
+        "kernel: kernel, moderation: [moderation]?, empirical_null: empirical_null?, origin: origin?, "
+        "counts: implied_counts?",
+        lambda reader: reader.moderation != (),
+    ),
+    "moderation": _record(
+        Moderation,
+        "df: number, variance: number, lattice: vector, weights: vector, least: number",
+        checks.moderation,
+    ),
+    "empirical_null": _record(EmpiricalNull, "centre: vector, spread: vector", checks.empirical_null),
+    "origin": _record(Origin, "kernel: text?, top: number?, less: count"),
+    "implied_counts": _record(
+        ImpliedCounts, "top: number, less: count, exposure: number, vagueness: number", checks.implied_counts
+    ),
+    "named_kernel": _record(
+        NamedKernel, "name: text, options: json", lambda kernel: isinstance(kernel.options, dict)
+    ),
+    "own_kernel": _record(OwnKernel, "number: count, name: text, columns: [text]"),
+    "independent": _record(Independent, "parts: [kernel]", lambda kernel: kernel.parts),
+    "scaled_counts": _record(ScaledCounts, "top: number, vagueness: number", checks.scaled_counts),
+}
+
+_PRIORS = ("discrete", "normal_mixture", "factor_mixture", "product", "shifted", "conditional")
+UNIONS = {
+    "content": ("fit", "model", *_PRIORS),
+    "prior": _PRIORS,
+    "kernel": ("named_kernel", "own_kernel", "independent", "scaled_counts"),
+    "term": ("curve", "levels"),
+}
