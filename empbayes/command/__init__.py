@@ -5,12 +5,22 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NoReturn
 
-from empbayes.command import data, demo, denoise, fit, plugins, reproduce
+from empbayes.command import apply, demo, denoise, fit, flags, interrupts, plugins, reproduce
+from empbayes.command.groups import GroupsFailed
+from empbayes.command.messages import note
 from empbayes.errors import ConvergenceError, InputError
 
-SUBCOMMANDS = {"denoise": denoise, "fit": fit, "demo": demo, "plugins": plugins, "reproduce": reproduce}
+SUBCOMMANDS = {
+    "denoise": denoise,
+    "fit": fit,
+    "apply": apply,
+    "demo": demo,
+    "plugins": plugins,
+    "reproduce": reproduce,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -19,18 +29,21 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status."""
+    """Run the command, and return its exit status. Without `argv` it is the process, and Ctrl-C ends that."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a column's name may not exist in the console's encoding
     try:
         words = sys.argv[1:] if argv is None else argv
         arguments = _parser(words).parse_args(words)
-        arguments.run(arguments)
+        with interrupts.stopping_at_once() if argv is None else nullcontext():
+            arguments.run(arguments)
         sys.stdout.flush()
     except InputError as error:
         return _fail(error, 2)
     except ConvergenceError as error:
         return _fail(error, 1)
+    except GroupsFailed as error:
+        return _fail(error, 3)
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     except BrokenPipeError:
@@ -47,12 +60,11 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     for name, module in SUBCOMMANDS.items():
         subparser = subparsers.add_parser(name, help=module.HELP, description=module.HELP, allow_abbrev=False)
         module.add_arguments(subparser)
-        data.add_other_columns(subparser, words)
+        flags.add_other_columns(subparser, words)
         subparser.set_defaults(run=module.run)
     return parser
 
 
 def _fail(cause: object, status: int) -> int:
-    line = "".join(character if character.isprintable() else " " for character in str(cause))
-    print(f"empbayes: {line}", file=sys.stderr)
+    note(cause)
     return status

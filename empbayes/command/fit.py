@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import json
 import math
 import sys
 from pathlib import Path
-from typing import Any
 
 import empbayes as eb
-from empbayes.command import data, kernel
-from empbayes.command.output import Output
+from empbayes.command import data, flags, kernel, output
+from empbayes.command.groups import Result, each_group
+from empbayes.command.messages import note
 from empbayes.errors import InputError
 
 HELP = "Estimate the distribution behind a file's estimates."
@@ -25,7 +24,7 @@ new species     {new_species:,.1f} expected from {effort:g} times the effort aga
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    data.add_arguments(parser)
+    flags.add_arguments(parser)
     parser.add_argument("--config", type=Path, metavar="TOML", help="the model; the next five override it")
     kernel.add_arguments(parser)
     for part, meaning in PARTS.items():
@@ -36,45 +35,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="for truncated counts: predict the new species from X times the effort again (default: 1)",
     )
-    parser.add_argument("--out", type=Path, metavar="FILE", help="write the rows with <y>_mean added")
-    parser.add_argument(
-        "--json", action="store_true", help="print rows, atoms, log_likelihood and gap as JSON"
-    )
+    output.add_arguments(parser, "<y>_mean", "rows, atoms, log_likelihood and gap")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    output.check_paths(arguments, arguments.config)
     model = _model(arguments)
     species = getattr(model.kernel, "truncated", False) and len(arguments.y) == 1
     if arguments.effort is not None and not species:
         raise InputError("--effort is for one column of counts whose zeros are never seen (--truncated).")
     given = data.load(arguments, model.kernel)
-    output = Output(arguments.out, given, model.kernel, arguments.y)
-    output.check(["mean"])
+    files = output.Output(arguments, given, model.kernel, ["mean"])
 
-    arrays: dict[str, Any] = given.arrays
-    with given.own_names():
-        fit = model.fit(**arrays, progress=sys.stderr.isatty())
+    def work(part: data.Data, label: str) -> Result:
+        fit = model.fit(**part.arrays, progress=sys.stderr.isatty())
         unseen = _unseen(fit, arguments.effort) if species else {}
-    wrote = arguments.out and output.write({"mean": fit.posterior_mean()})
-
-    given.note_skipped_lines()
-    if arguments.json:
-        figures = {
-            "rows": len(arrays["y"]),
-            "atoms": len(fit.prior.weights),
-            "log_likelihood": fit.log_likelihood,
-            "gap": fit.gap,
-            **unseen,
-        }
-        print(json.dumps({name: value if math.isfinite(value) else None for name, value in figures.items()}))
+        means = {"mean": fit.posterior_mean()} if arguments.out else {}
+        if not arguments.json:
+            return Result(fit, means, f"{fit}\n{UNSEEN.format(**unseen)}" if unseen else str(fit))
         if not fit.converged:
-            print("empbayes: the fit stopped at its limit before converging.", file=sys.stderr)
-    else:
-        print(fit)
-        if unseen:
-            print(UNSEEN.format(**unseen))
-        if wrote:
-            print(wrote)
+            note(f"the fit{f' of {label}' if label else ''} stopped at its limit before converging.")
+        figures = {"atoms": len(fit.prior), "log_likelihood": fit.log_likelihood, "gap": fit.gap, **unseen}
+        return Result(fit, means, {name: v if math.isfinite(v) else None for name, v in figures.items()})
+
+    files.deliver(each_group(given, arguments.by, work))
 
 
 def _model(arguments: argparse.Namespace) -> eb.MixingModel:

@@ -1,9 +1,11 @@
 """Find the header line and the delimiter, from the names that the user asked for."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from empbayes.errors import InputError, unknown
 from empbayes.tables.table import plain
@@ -17,6 +19,7 @@ class Header:
     delimiter: str
     lines_above: int
     lines_through: int
+    commented: bool
 
     @property
     def named(self) -> int:
@@ -25,7 +28,7 @@ class Header:
 
 def find_header(text: str, wanted: Sequence[str], delimiters: str) -> Header:
     """The first line that holds every wanted name. Titles above it and the delimiter then need no guess."""
-    lines = [line + "\n" for line in text.split("\n", SEARCHED_LINES)[:SEARCHED_LINES]]
+    lines = [found[0] for found in islice(re.finditer(r".*\n|.+", text), SEARCHED_LINES)]
     candidates = [header for delimiter in delimiters for header in _candidates(lines, delimiter)]
     if not candidates:
         raise InputError("The file is empty. It needs a header line and at least one row.")
@@ -36,11 +39,12 @@ def find_header(text: str, wanted: Sequence[str], delimiters: str) -> Header:
         names = set(map(plain, header.names))
         return [name for name in wanted if plain(name) not in names]
 
-    def rank(header: Header) -> tuple[int, bool, bool, int, int]:
+    def rank(header: Header) -> tuple[int, bool, bool, bool, int, int]:
         usual = shapes[header.delimiter, len(header.names)] > 1
-        comment = header.names[0].startswith("#")
-        missing = len(lacking(header))
-        return missing, header.named < 2, comment or not usual, header.lines_above, -header.named
+        # Spaces split any title into words, so they come last, unless they find more of the names.
+        spaced = header.delimiter == " "
+        odd = header.commented or not usual
+        return len(lacking(header)), spaced, header.named < 2, odd, header.lines_above, -header.named
 
     best = min(candidates, key=rank)
     if lacking(best):
@@ -56,6 +60,8 @@ def _candidates(lines: list[str], delimiter: str) -> Iterator[Header]:
             names = next(reader)
         except csv.Error:
             continue
-        header = Header(names, delimiter, start, start + reader.line_num)
+        if delimiter == " ":
+            names = [name for name in names[names[:1] == ["#"] :] if name.strip()]
+        header = Header(names, delimiter, start, start + reader.line_num, lines[start].startswith("#"))
         if header.named:
             yield header

@@ -22,27 +22,39 @@ class Numbers:
 
 def read_numbers(table: Table, names: Sequence[str], decimal_comma: bool = False) -> Numbers:
     """The named columns. They share one decimal mark: a comma if the caller or some cell settles it so."""
-    decimal_comma = decimal_comma or any(_shows_decimal_comma(table, name) for name in names)
-    return Numbers({name: _column(table, name, decimal_comma) for name in names}, decimal_comma)
+    columns = {} if decimal_comma else _plain_columns(table, names)
+    others = [name for name in names if name not in columns]
+    decimal_comma = decimal_comma or any(_shows_decimal_comma(table, name) for name in others)
+    for name in names if decimal_comma else others:
+        columns[name] = _column(table, name, decimal_comma)
+    return Numbers({name: columns[name] for name in names}, decimal_comma)
+
+
+def _plain_columns(table: Table, names: Sequence[str]) -> dict[str, NDArray[np.float64]]:
+    """Those in which every cell is a number as it stands. Most are, and one scan reads them all."""
+    casts = [f"{as_number(table.text(table.position(name)))} AS n{i}" for i, name in enumerate(names)]
+    found = table.database.sql(f"SELECT {', '.join(casts)} FROM cells").fetchnumpy().values()
+    pairs = zip(names, found, strict=True)
+    return {name: np.asarray(values, np.float64) for name, values in pairs if not np.ma.is_masked(values)}
 
 
 def _shows_decimal_comma(table: Table, name: str) -> bool:
-    cell = f"c{table.position(name)}"
-    query = f"""FROM (SELECT {_tidied(cell)} AS text FROM cells WHERE contains({cell}, ','))
+    cell = table.text(table.position(name))
+    query = f"""FROM (SELECT {tidied(cell)} AS text FROM cells WHERE contains({cell}, ','))
         WHERE text SIMILAR TO '{DECIMAL_COMMA}' AND text NOT SIMILAR TO '{MAYBE_THOUSANDS}' LIMIT 1"""
     return bool(table.database.sql(query).fetchall())
 
 
 def _column(table: Table, name: str, decimal_comma: bool) -> NDArray[np.float64]:
     position = table.position(name)
-    cell = f"c{position}"
+    cell = table.text(position)
     # Swapping the marks makes a point fail as a comma otherwise does: 1.234 may be over a thousand.
     text = f"translate({cell}, ',.', '.,')" if decimal_comma else cell
     query = f"""SELECT CASE
             WHEN number IS NOT NULL THEN number
-            WHEN lower({_tidied(cell)}) IN ({", ".join(map(literal, MISSING))}) THEN 'nan'::DOUBLE
-            ELSE TRY_CAST({_tidied(text)} AS DOUBLE)
-        END AS value FROM (SELECT {cell}, TRY_CAST({text} AS DOUBLE) AS number FROM cells)"""
+            WHEN {is_missing("cell")} THEN 'nan'::DOUBLE
+            ELSE {as_number(tidied("text"))}
+        END AS value FROM (SELECT {cell} AS cell, {text} AS text, {as_number(text)} AS number FROM cells)"""
     values = table.database.sql(query).fetchnumpy()["value"]
     bad = np.flatnonzero(np.ma.getmaskarray(values)).tolist()
     if bad:
@@ -54,7 +66,16 @@ def _column(table: Table, name: str, decimal_comma: bool) -> NDArray[np.float64]
     return np.asarray(values, np.float64)
 
 
-def _tidied(cell: str) -> str:
+def as_number(text: str) -> str:
+    """SQL for the number that some text spells, or NULL. DuckDB alone would take 1_0 for 10."""
+    return f"CASE WHEN NOT contains({text}, '_') THEN TRY_CAST({text} AS DOUBLE) END"
+
+
+def is_missing(text: str) -> str:
+    return f"lower({tidied(text)}) IN ({', '.join(map(literal, MISSING))})"
+
+
+def tidied(cell: str) -> str:
     """Without padding, and with a word processor's minus sign or dash as a plain one."""
     return f"trim(translate({cell}, '\u2212\u2013\u2014\u00a0\u202f\t', '---   '))"
 

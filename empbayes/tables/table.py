@@ -1,11 +1,15 @@
-"""A user's table, with every cell held as the text that it was."""
+"""A user's table, with every cell held as it was."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
 from empbayes.errors import InputError, unknown
+
+OFFLINE = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false"}
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,15 @@ class Table:
     delimiter: str
     lines_above: int
     database: duckdb.DuckDBPyConnection
+    typed: bool = False  # the columns have Parquet's types; otherwise all are text
+    sheet: Sequence[Sequence[Any]] | None = None  # a workbook's own values, by `rowid`
+
+    def __len__(self) -> int:
+        return int(self.database.sql("SELECT count(*) FROM cells").fetchall()[0][0])
+
+    def text(self, position: int) -> str:
+        """SQL for a column as text."""
+        return f"coalesce(c{position}::VARCHAR, '')" if self.typed else f"c{position}"
 
     def has(self, name: str) -> bool:
         return plain(name) in map(plain, self.names)
@@ -32,9 +45,16 @@ class Table:
         return found[0]
 
 
+def connect() -> duckdb.DuckDBPyConnection:
+    """A database in memory, which downloads nothing and leaves nothing on disk."""
+    database = duckdb.connect(config={**OFFLINE, "temp_directory": ""})
+    database.execute("SET enable_progress_bar = false")
+    return database
+
+
 def plain(name: str) -> str:
     """A column's name without the differences that people do not mean."""
-    return " ".join(name.split()).casefold()
+    return " ".join((name.lstrip("# ") or name).split()).casefold()
 
 
 def place(row: int) -> str:

@@ -1,75 +1,107 @@
 """Write a table back with added columns, all at once or not at all."""
 
-import os
 import shutil
-import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
 from numpy.typing import NDArray
+from xopen import xopen
 
 from empbayes.errors import InputError
+from empbayes.files import check_writable, replacing
+from empbayes.tables import excel, parquet
+from empbayes.tables.kinds import typed_columns
 from empbayes.tables.table import Table, literal
 
-NOT_TEXT = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".gz", ".bz2", ".xz", ".zst", ".zip"}
+Columns = Mapping[str, NDArray[np.float64]]
+
+PARQUET, EXCEL = {".parquet", ".pq"}, {".xlsx"}
+COMPRESSED = {".gz", ".bz2", ".xz", ".zst"}
+UNWRITTEN = {".xls", ".xlsm", ".xlsb", ".ods", ".json", ".jsonl", ".zip", ".feather", ".arrow"}
+JOINED = "cells POSITIONAL JOIN added"
 
 
-def check_output(table: Table, path: Path, added: Iterable[str]) -> None:
+def check_output(table: Table, path: Path, added: Collection[str]) -> None:
     """Refuse now, before any long work, what `write_table` must not or cannot do."""
     for name in added:
         if table.has(name):
             raise InputError(f'{table.path} already has a column "{name}". Rename or remove it.')
-    if path.suffix.lower() in NOT_TEXT:
-        raise InputError(f"Cannot write {path}: the output is delimited text. Name it .csv or .tsv.")
-    try:
-        if path.exists() and path.samefile(table.path):
-            raise InputError(f"Cannot write {path}: it is the input file. Choose another name.")
-        if path.exists() and not path.is_file():
-            raise InputError(f"Cannot write {path}: it is a folder or a device. Name a file.")
-        if not path.parent.is_dir():
-            raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-        _scratch_beside(path).cleanup()
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    kind = _kind(path)
+    if kind in UNWRITTEN or (kind in PARQUET | EXCEL and kind != path.suffix.lower()):
+        raise InputError(
+            f"Cannot write {path} in that format. Name it .csv, .tsv, .csv.gz, .parquet or .xlsx."
+        )
+    check_writable(path, [table.path])
+    if kind in PARQUET:
+        parquet.check(path, [*table.names, *added])
+    if kind in EXCEL:
+        excel.check(table, path, len(table.names) + len(added))
 
 
 def write_table(
-    table: Table, path: Path, added: Mapping[str, NDArray[np.float64]], decimal_comma: bool = False
+    table: Table, path: Path, added: Columns, decimal_comma: bool = False, numbers: Columns | None = None
 ) -> None:
-    """Write every row and column of `table`, then the `added` columns, as UTF-8."""
+    """Write every row and column of `table`, then the `added` columns, in the format that `path` names.
+
+    `numbers` are the columns that were read as such. Parquet and Excel store them so.
+    """
     check_output(table, path, added)
-    numbers = {f"n{i}": np.ascontiguousarray(values) for i, values in enumerate(added.values())}
-    table.database.register("added", numbers)
-    mark = "," if decimal_comma else "."
-    header = [f"nullif({literal(name)}, '')" for name in [*table.names, *added]]
-    cells = [f"nullif(c{i}, '')" for i in range(len(table.names))]
-    cells += [f"replace({name}::VARCHAR, '.', '{mark}')" for name in numbers]
+    kind, names = _kind(path), [*table.names, *added]
+    known = {} if table.typed or kind not in PARQUET | EXCEL else numbers or {}
+    arrays = {f"n{i}": values for i, values in enumerate(added.values())}
+    new = list(arrays)
+    arrays |= {f"known{table.position(name)}": values for name, values in known.items()}
+    table.database.register("added", {name: np.ascontiguousarray(values) for name, values in arrays.items()})
     try:
-        with _scratch_beside(path) as folder:
-            draft = Path(folder, "rows.csv")
-            table.database.execute(
-                f"""COPY (SELECT {", ".join(header)}
-                    UNION ALL SELECT {", ".join(cells)} FROM cells POSITIONAL JOIN added)
-                TO {literal(str(draft))} (HEADER false, DELIMITER {literal(_delimiter(table, path))})"""
-            )
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(os.path.realpath(path))
-    except (OSError, duckdb.IOException) as error:
+        with replacing(path) as draft:
+            if kind not in PARQUET | EXCEL:
+                _write_text(table, draft, names, new, decimal_comma)
+                return
+            own = typed_columns(table, decimal_comma, simple=kind in EXCEL)
+            own = [f"known{i}" if f"known{i}" in arrays else column for i, column in enumerate(own)]
+            if kind in PARQUET:
+                parquet.write(table, draft, names, own + new, JOINED)
+            else:
+                excel.write(draft, names, _rows(table, own, new))
+    except duckdb.IOException as error:
         raise InputError(f"Cannot write {path}: {error}") from None
 
 
-def _scratch_beside(path: Path) -> tempfile.TemporaryDirectory[str]:
-    """A rename is atomic only within one file system."""
-    return tempfile.TemporaryDirectory(prefix=".empbayes-", dir=Path(os.path.realpath(path)).parent)
+def _kind(path: Path) -> str:
+    """The suffix, under that of any compression."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+
+
+def _rows(table: Table, own: list[str], new: list[str]) -> Iterator[tuple[Any, ...]]:
+    result = table.database.execute(f"SELECT cells.rowid, {', '.join(own + new)} FROM {JOINED}")
+    while batch := result.fetchmany(10_000):
+        for row, *values in batch:
+            kept = values if table.sheet is None else table.sheet[row]
+            yield *kept[: len(own)], *values[len(own) :]
+
+
+def _write_text(table: Table, draft: Path, names: list[str], new: list[str], decimal_comma: bool) -> None:
+    header = [f"nullif({literal(name)}, '')" for name in names]
+    cells = [f"nullif({table.text(i)}, '')" for i in range(len(table.names))]
+    cells += [f"replace({name}::VARCHAR, '.', ',')" if decimal_comma else f"{name}::VARCHAR" for name in new]
+    compression = draft.suffix.lower() if draft.suffix.lower() in COMPRESSED else None
+    text = draft.with_name(draft.name + ".text") if compression else draft
+    table.database.execute(
+        f"""COPY (SELECT {", ".join(header)} UNION ALL SELECT {", ".join(cells)} FROM {JOINED})
+        TO {literal(str(text))} (FORMAT csv, HEADER false, DELIMITER {literal(_delimiter(table, draft))})"""
+    )
+    if compression:
+        with text.open("rb") as source, xopen(draft, "wb", threads=0, format=compression[1:]) as packed:
+            shutil.copyfileobj(source, packed)
 
 
 def _delimiter(table: Table, path: Path) -> str:
     """The input's own, unless the output's name promises another."""
-    if path.suffix.lower() == ".tsv":
+    if _kind(path) == ".tsv":
         return "\t"
-    if path.suffix.lower() == ".csv" and table.delimiter != ";":
+    if _kind(path) == ".csv" and table.delimiter != ";":
         return ","
     return table.delimiter

@@ -1,0 +1,87 @@
+"""The arguments that name a file and its columns."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+# Listed here so that --help need not load the kernels. Any other kernel's columns work in the same way.
+COLUMNS = {
+    "se": "standard errors: normal, student_t, laplace",
+    "var": "variances, in place of --se",
+    "cov": "normal: covariances, in place of --se; the upper triangle, row by row (11,12,22)",
+    "corr": "normal: correlations, with --se; above the diagonal, row by row (12,13,23)",
+    "df": "degrees of freedom: student_t, chi_square",
+    "exposure": "poisson, negative_binomial (default: 1)",
+    "trials": "binomial",
+    "dispersion": "negative_binomial",
+    "variance": "sample variances: normal_mean_variance",
+    "count": "sample sizes: normal_mean_variance",
+}
+
+
+class _Column(argparse.Action):
+    """Gathers the kernel's columns in `columns`, where their names cannot hide other arguments."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: Any = None) -> None:
+        namespace.columns = {**namespace.columns, flag[2:].replace("-", "_"): values}
+
+
+def add_arguments(parser: argparse.ArgumentParser, learns: bool = True, **meanings: str) -> None:
+    """`learns` is false where a saved model is applied. `meanings` rewords the help of a column."""
+    parser.add_argument("file", type=Path, help="delimited text, Parquet or Excel; - is standard input")
+    parser.add_argument(
+        "--y", required=learns, type=_names, metavar="A[,B]", help="the columns of estimates or counts"
+    )
+    if learns:
+        parser.add_argument("--weights", metavar="COL", help="how many rows each row stands for")
+    parser.add_argument("--by", type=_names, metavar="A[,B]", help="treat each group of rows on its own")
+    parser.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the one with these columns)")
+    parser.add_argument("--encoding", metavar="NAME", help="if not UTF-8, UTF-16 or Windows-1252")
+    parser.add_argument(
+        "--units-row",
+        action=argparse.BooleanOptionalAction,
+        help="whether the row under the header holds units",
+    )
+    parser.add_argument("--decimal-comma", action="store_true", help="read 1,234 as a decimal number")
+    group = parser.add_argument_group(
+        "the kernel's columns",
+        "Each takes a column or a number for each of --y, or one for all. "
+        "A plugin's kernel takes its own in the same way: see empbayes plugins.",
+    )
+    for name, meaning in (COLUMNS | meanings).items():
+        group.add_argument(
+            f"--{name}", action=_Column, dest=argparse.SUPPRESS, type=_names, metavar="C[,D]", help=meaning
+        )
+    parser.set_defaults(columns={}, weights=None, covariates=[], groups=[])
+
+
+def add_other_columns(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
+    """If the parser takes columns, take each flag that it lacks for one. The kernel is asked later."""
+    if parser.get_default("columns") is None:
+        return
+    for flag in [found[1] for word in words if (found := re.match(r"(--\w[\w-]*)(=|$)", word))]:
+        with suppress(argparse.ArgumentError):  # it has this one
+            hidden = argparse.SUPPRESS
+            parser.add_argument(flag, action=_Column, dest=hidden, type=_names, nargs="?", help=hidden)
+
+
+def add_covariates(parser: argparse.ArgumentParser) -> None:
+    for flag, meaning in (
+        ("--covariates", "columns of numbers or group names that the prior may depend on"),
+        ("--groups", "the same, for columns whose numbers are names of groups"),
+    ):
+        parser.add_argument(flag, type=_names, action="extend", default=[], metavar="A[,B]", help=meaning)
+
+
+def flag_of(argument: str) -> str:
+    return "--" + argument.replace("_", "-")
+
+
+def _names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if not all(names):
+        raise argparse.ArgumentTypeError(f'"{text}" has an empty name')
+    return names

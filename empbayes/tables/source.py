@@ -1,0 +1,56 @@
+"""From a path to its bytes, and from bytes to text."""
+
+import io
+import sys
+import zipfile
+from pathlib import Path
+
+from bs4.dammit import UnicodeDammit
+from xopen import xopen
+
+from empbayes.errors import InputError
+
+STANDARD_INPUT = Path("-")
+
+
+def read_bytes(path: Path) -> bytes:
+    """The file's content, decompressed."""
+    try:
+        content = sys.stdin.buffer.read() if path == STANDARD_INPUT else path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    try:
+        if path.suffix.lower() == ".zip":
+            return _only_member(content)
+        with xopen(io.BufferedReader(io.BytesIO(content)), "rb", threads=0) as file:
+            return file.read()
+    except Exception as error:  # each decompressor has its own
+        raise InputError(f"Cannot unpack {path}: {error}.") from None
+
+
+def _only_member(content: bytes) -> bytes:
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+    if len(names) != 1:
+        raise InputError(f"it holds {len(names)} files. Unzip it, and name the table")
+    return archive.read(names[0])
+
+
+def decode(path: Path, content: bytes, encoding: str | None) -> str:
+    """Text with `\\n` line ends. Unless named, the encoding is a byte-order mark's, UTF-8 or Windows-1252."""
+    try:
+        if encoding:
+            text = content.decode(encoding)
+        else:
+            text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    except LookupError:
+        raise InputError(f'No encoding named "{encoding}". Common ones: cp1252, utf-16, utf-8.') from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(
+            f"{path} is not {encoding or 'UTF-8 or Windows-1252'} text, Parquet or Excel. "
+            "Save it as CSV in UTF-8, or name its encoding, such as --encoding utf-16-le."
+        )
+    text = text.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
