@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from empbayes.arrays import Array
 
 RAW, MODEL, ALERT, PALE = "#8c949c", "#1668a8", "#c8480c", "#d5d9dd"
-PANEL_INCHES = 5.2, 4.0
+PANEL_INCHES = 5.2, 4.2
 # Between two dollar signs, Matplotlib would read a user's text as a formula.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
@@ -44,7 +44,7 @@ def finish(axes: Axes, title: str, x: str, y: str) -> None:
     axes.set_ylabel(y, **PLAIN)
     axes.spines[["top", "right"]].set_visible(False)
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(fontsize=8, framealpha=0.85, edgecolor="none")
+        axes.legend(fontsize=8, frameon=False, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.14))
 
 
 def span(values: Array) -> tuple[float, float]:

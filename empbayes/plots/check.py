@@ -2,6 +2,8 @@
 
 Under the model, a draw from a row's posterior is as good as its true value. So y's rank among new
 values of y from that draw is uniform for any kernel, and its normal score has a spread of one.
+So has the score among values of y from the prior. A prior can widen to make up for small errors, but
+not by the right amount at every noise level, so that second score is taken in bands of noise level.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from empbayes.arrays import Array
+from empbayes.arrays import Array, Index
 from empbayes.plots.replicas import replicas
 from empbayes.plots.view import View, draws
 from empbayes.result import Fit
@@ -22,7 +24,7 @@ BANDS = 5
 ROWS_A_BAND = 30
 SIGMAS = 3.3  # about one false alarm in 200, over all the bands
 SLACK = 1.08  # a smaller mismatch hardly matters, however sure
-MEMORISED = 0.1  # atoms for each row, beyond which the residuals shrink noticeably
+MEMORISED = 0.1  # effective atoms for each row, beyond which the residuals shrink noticeably
 
 VERDICTS = {
     "fine": "No sign of wrong errors",
@@ -59,22 +61,26 @@ class Check:
 def check(view: View) -> Check:
     rng, y = view.rng(2), view.y
     theta = draws(view.law, 1, view.seed).repeat(COPIES, axis=1)
-    others = replicas(view.law.data, theta, rng)
-    below, tied = (others < y[:, None]).sum(axis=1), (others == y[:, None]).sum(axis=1)
-    scores = ndtri((below + (tied + 1) * rng.random(y.shape)) / (COPIES + 1))
-    scores[np.isnan(y)] = np.nan
-
-    # A band must not be chosen by y, as it would be by the width of a count's own likelihood.
+    residuals = _scores(y, replicas(view.law.data, theta, rng), rng)
+    spreads = _scores(y, view.predicted.reshape(len(y), -1, y.shape[1]), rng)
     noise = _noise_levels(view)
     order = np.argsort(noise, kind="stable")
     count = int(np.clip(len(y) // ROWS_A_BAND, 1, BANDS)) if noise.max() > 1.1 * noise.min() else 1
-    bands = [_band(noise[rows], scores[rows]) for rows in np.array_split(order, count)]
-    overall = _band(noise, scores)
-    return Check(scores[~np.isnan(scores)], overall, bands, *_verdict(view, overall, bands, order))
+    overall = _band(noise, residuals)
+    parts = np.array_split(order, count)
+    bands = [_band(noise[rows], spreads[rows]) for rows in parts] if count > 1 else [overall]
+    return Check(residuals[~np.isnan(y)], overall, bands, *_verdict(view, overall, bands, order))
+
+
+def _scores(y: Array, others: Array, rng: np.random.Generator) -> Array:
+    """Ties and the place within a rank are settled at random, which makes these exactly normal."""
+    below, tied = (others < y[:, None]).sum(axis=1), (others == y[:, None]).sum(axis=1)
+    ranks = (below + (tied + 1) * rng.random(y.shape)) / (others.shape[1] + 1)
+    return np.where(np.isnan(y), np.nan, ndtri(ranks))
 
 
 def _noise_levels(view: View) -> Array:
-    """Each row's noise over the typical row's."""
+    """Each row's noise over the typical row's. It must not depend on y, as a count's own width does."""
     data = view.law.data
     if data.kernel.is_location:
         widths = np.where(np.isnan(view.estimates[0]), np.nan, view.estimates[1])
@@ -82,8 +88,8 @@ def _noise_levels(view: View) -> Array:
         widths = np.broadcast_to(data.rows.columns[effort], len(data.rows))[:, None] ** -0.5
     else:
         return np.ones(len(data.rows))
-    logs = np.ma.masked_invalid(np.log(widths))
-    return np.asarray(np.exp((logs - np.ma.median(logs, axis=0)).mean(axis=1)))
+    logs = np.log(widths[:, ~np.isnan(widths).all(axis=0)])
+    return np.asarray(np.exp(np.nanmean(logs - np.nanmedian(logs, axis=0), axis=1)))
 
 
 def _band(noise: Array, scores: Array) -> Band:
@@ -96,24 +102,28 @@ def _band(noise: Array, scores: Array) -> Band:
     return Band(float(np.median(noise)), float(scatter), min(low, 1 / SLACK), max(high, SLACK))
 
 
-def _verdict(view: View, overall: Band, bands: list[Band], order: Array) -> tuple[str, str]:
-    result, sides = view.result, {band.side for band in (overall, *bands)} - {0}
+def _verdict(view: View, overall: Band, bands: list[Band], order: Index) -> tuple[str, str]:
+    result, sides = view.result, {overall.side} - {0}
+    if not sides and len(bands) > 1:
+        # Small errors make the prior too wide for precise rows, and too narrow for noisy ones.
+        sides = {-bands[0].side, bands[-1].side} - {0} or ({-1, 1} if any(b.side for b in bands) else set())
     if len(order) < ROWS_A_BAND:
         return "unknown", "There are too few rows to tell."
-    if isinstance(result, Fit) and len(result.prior) > MEMORISED * len(order) and sides == {-1}:
+    rows = max(len(order), view.data.fitted.sum())
+    if isinstance(result, Fit) and 1 / (result.prior.weights**2).sum() > MEMORISED * rows and sides == {-1}:
         return "unknown", "With so many atoms the prior follows the noise. Check the result of denoise."
     if sides == {-1}:
         return "overstated", (
-            "Rows scatter less than their stated errors imply, so they are shrunk too far. "
-            "Check that the errors are standard errors, in the units of the values."
+            "Rows scatter less than their stated errors imply, so they may be shrunk too far. "
+            + ("Check how the errors were found." if overall.side else "Or precise rows really differ more.")
         )
     if sides == {1}:
         return "understated", (
-            "Rows scatter more than their stated errors imply, so intervals are too narrow. "
-            "Either the errors are too small, or noisy rows really do differ more."
+            "Rows scatter more than their stated errors imply, so intervals may be too narrow. "
+            + ("Check how the errors were found." if overall.side else "Or noisy rows really differ more.")
         )
     if sides:
-        return "uneven", "Rows scatter too much at some noise levels and too little at others."
+        return "uneven", "At some noise levels, rows do not spread as the model expects."
     if len(bands) > 1:
         spreads = view.prior_draws[order].std(axis=1)
         precise, *_, noisy = (np.median(part, axis=0) for part in np.array_split(spreads, len(bands)))
@@ -123,7 +133,7 @@ def _verdict(view: View, overall: Band, bands: list[Band], order: Array) -> tupl
                 "That may be real, but errors that are too small look just the same."
             )
     return "fine", "Rows scatter as their stated errors imply. " + (
-        "Mildly wrong errors can still pass."
+        "Wrong errors can still pass where the true values vary much more than the noise."
         if len(bands) > 1
-        else "With one noise level, errors that are too small look just like real differences, and pass."
+        else "With one noise level this is a weak check: errors that are too small pass as real differences."
     )

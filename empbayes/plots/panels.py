@@ -44,7 +44,7 @@ def _histogram(axes: Axes, y: Array, predicted: Array) -> None:
     (low, high), bins = span(y), int(np.clip(1.5 * len(y) ** 0.5, 8, 70))
     if (predicted == predicted.round()).all():
         step = np.ceil((high - low) / max(bins, 40))
-        edges = fine = np.arange(np.ceil(low), high + step + 1, step) - 0.5
+        edges = fine = np.arange(max(np.ceil(low), y.min()), high + step + 1, step) - 0.5
         curve, marker = _density(predicted, fine), "."
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     else:
@@ -74,7 +74,16 @@ def _contours(axes: Axes, y: Array, predicted: Array) -> None:
 def _dots(axes: Axes, points: Array, colour: str, label: str) -> None:
     points = points[:DOTS]
     size, alpha = (20, 0.8) if len(points) < 300 else (6, 0.45)
-    axes.scatter(*points.T, s=size, color=colour, alpha=alpha, linewidths=0, label=label, rasterized=True)
+    axes.scatter(
+        points[:, 0],
+        points[:, 1],
+        size,
+        color=colour,
+        alpha=alpha,
+        linewidths=0,
+        label=label,
+        rasterized=True,
+    )
 
 
 def prior(axes: Axes, view: View) -> None:
@@ -98,7 +107,8 @@ def prior(axes: Axes, view: View) -> None:
             axes.set(xlim=box[0], ylim=box[1])
         if len(points):
             areas = 3 + 400 * shares / max(shares.max(), 0.1)
-            axes.scatter(*points.T, s=areas, color=ALERT if len(rest) else MODEL, alpha=0.6, linewidths=0)
+            colour, label = ALERT if len(rest) else MODEL, "exact points, with area for their share"
+            axes.scatter(points[:, 0], points[:, 1], areas, color=colour, alpha=0.6, lw=0, label=label)
     names = [f"true {short(view.theta_names[axis])}" for axis in shown]
     names += ["density" if len(rest) else "share of rows"]
     title = "The prior: how true values are spread"
@@ -154,16 +164,18 @@ def intervals(axes: Axes, view: View) -> None:
     axes.set_ylim(len(places) - 0.3, -0.7)
     title = "Top rows" if view.posterior else "Top rows (intervals too narrow)"
     finish(axes, title, short(view.theta_names[axis]), "")
-    axes.legend(fontsize=8, frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.14))
 
 
 def convergence(axes: Axes, view: View) -> None:
     fit = view.result
     assert isinstance(fit, Fit)
-    gaps = np.array([record.gap for record in fit.history]).clip(max(fit.model.tol / 1000, 1e-16))
-    rounds = [record.iteration for record in fit.history]
-    axes.semilogy(rounds, gaps, color=MODEL, marker="." if len(gaps) < 100 else "", label="gap")
-    axes.axhline(fit.model.tol, color=RAW, linestyle="--", linewidth=1, label="tolerance")
+    gaps = np.array([record.gap for record in fit.history]).clip(max(fit.outline.tol / 1000, 1e-16))
+    rounds, rows = np.array([(record.iteration, record.rows) for record in fit.history]).T
+    marker = "." if len(gaps) < 100 else ""
+    for some, colour, label in (rows != rows[-1], RAW, "on binned rows"), (rows == rows[-1], MODEL, "gap"):
+        if some.any():
+            axes.semilogy(rounds[some], gaps[some], color=colour, marker=marker, label=label)
+    axes.axhline(fit.outline.tol, color=RAW, linestyle="--", linewidth=1, label="tolerance")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     finish(axes, "Converged" if fit.converged else "NOT converged", "iteration", "distance from the best fit")
 
@@ -176,12 +188,13 @@ def residuals(axes: Axes, check: Check) -> None:
     axes.axline((0, 0), slope=1, color=RAW, linestyle="--", linewidth=1, label="if the errors are right")
     axes.plot(expected[kept], np.sort(check.scores)[kept], ".", color=MODEL, label="rows")
     axes.set(xlim=(-3, 3), ylim=(-3, 3))
-    finish(axes, "Residuals, in stated errors", "expected quantile", "observed quantile")
+    title = f"Residuals: {check.overall.scatter:.2f} × the stated errors"
+    finish(axes, title, "expected quantile", "observed quantile")
 
 
 def scatter(axes: Axes, check: Check) -> None:
     noise, found, low, high = np.array(check.bands).T
-    axes.vlines(noise, low, high, color=PALE, linewidth=14, label="range if the errors are right")
+    axes.vlines(noise, low, high, color=PALE, linewidth=10, label="range if the errors are right")
     axes.axhline(1, color=RAW, linestyle="--", linewidth=1)
     axes.scatter(noise, found, color=[ALERT if band.side else MODEL for band in check.bands], zorder=3)
     axes.set(xscale="log", xlim=(noise.min() / 1.4, noise.max() * 1.4))
@@ -189,4 +202,4 @@ def scatter(axes: Axes, check: Check) -> None:
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if noise.max() < 100 * noise.min() else (1,)))
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.xaxis.set_minor_formatter(NullFormatter())
-    finish(axes, VERDICTS[check.verdict], "noise level, against the typical row", "scatter ÷ stated error")
+    finish(axes, VERDICTS[check.verdict], "noise level, against the typical row", "spread ÷ expected spread")

@@ -9,6 +9,7 @@ from empbayes.errors import InputError
 from empbayes.kernel import Kernel
 from empbayes.noise.independent import Independent
 from empbayes.noise.locating import located
+from empbayes.threads import single_threaded_libraries
 
 CELLS = 200
 
@@ -57,7 +58,8 @@ def replicas(data: Dataset, theta: Array, rng: np.random.Generator) -> Array:
     if type(kernel).sample is not Kernel.sample:
         drawn = kernel.sample(values, rng, **columns)
     elif rows.y.ndim == 1:
-        drawn = _from_density(kernel, rows.y, values, columns, rng)
+        with single_threaded_libraries():
+            drawn = _from_density(kernel, rows.y, values, columns, rng)
     else:
         raise InputError("This plot simulates new rows, so a kernel of several values needs a sample method.")
     found[data.noisy] = drawn.reshape(len(rows), copies, -1)
@@ -76,7 +78,7 @@ def _from_density(
         edges = np.unique(np.append(edges.round().clip(min(y.min(), 0)), edges[-1].round() + 1))
     widths, cells = np.diff(edges), []
     places = edges[:-1] + (widths // 2 if whole else widths / 2)
-    for some in np.array_split(np.arange(len(theta)), 1 + len(theta) // 2000):
+    for some in np.array_split(np.arange(len(theta)), 1 + len(theta) // 400):
         own = {name: torch.tensor(values[some, None]) for name, values in columns.items()}
         logs = kernel.log_prob(torch.tensor(places[None]), torch.tensor(theta[some, None]), **own)
         chances = (logs.nan_to_num(-np.inf) + torch.tensor(np.log(widths))).softmax(dim=1).cumsum(dim=1)

@@ -49,7 +49,7 @@ def write_report(
             f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
             f"<title>{heading}</title><style>{STYLE}</style></head>\n<body><h1>{heading}</h1>\n"
-            "<p>Each row is a noisy measurement of a true value. Taken together, the rows show how true values "
+            "<p>Each row is a noisy measurement of a true value. Together, the rows show how true values "
             f"are spread, and that sharpens the estimate for each one.</p>\n{body}</body></html>\n"
         )
         draft.write_text(page, encoding="utf-8", errors="replace")
@@ -71,9 +71,8 @@ def _section(view: View, tag: str, pictures: bool) -> str:
     items = "".join(f"<li>{escape(line)}</li>" for line in findings(view))
     parts = [f"<{tag}>Summary</{tag}>" * pictures, f"<ul>{items}</ul>"]
     if found := check(view) if "check" in kinds else None:
-        parts.append(
-            f'<p class="verdict {found.verdict}"><strong>{VERDICTS[found.verdict]}.</strong> {found.reason}</p>'
-        )
+        text = f"<strong>{VERDICTS[found.verdict]}.</strong> {found.reason}"
+        parts.append(f'<p class="verdict {found.verdict}">{text}</p>')
     if pictures:
         figures = [_figure(layout.single(view, kind), kind) for kind in kinds if kind != "check"]
         figures += [_figure(layout.check_figure(found), "check")] if found else []
@@ -120,7 +119,8 @@ def _table(view: View) -> str:
         for row in zip(*columns.values(), strict=True)
     )
     null = number(0 if view.null is None else view.null[axis])
+    note = f"The rows whose denoised {view.theta_names[axis]} is furthest from {null}."
     return (
-        f'<p class="note">The rows whose denoised {escape(view.theta_names[axis])} is furthest from {null}.</p>'
-        f'<div class="wide"><table class="top"><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>'
+        f'<p class="note">{escape(note)}</p><div class="wide">'
+        f'<table class="top"><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>'
     )

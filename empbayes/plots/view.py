@@ -45,10 +45,9 @@ class Top(NamedTuple):
 def rows_of(result: Result) -> Dataset | None:
     """None for a model that was loaded from a file."""
     try:
-        data = result.data
+        return result.data
     except InputError:
         return None
-    return data if data is not None and len(data.rows) else None
 
 
 @dataclass
@@ -80,7 +79,7 @@ class View:
     def data(self) -> Dataset:
         if self.rows is None:
             raise InputError(
-                'This plot needs rows, and a loaded model holds none. Plot "prior", or apply it to rows first.'
+                'This plot needs rows, and a loaded model holds none. Plot "prior", or give it rows.'
             )
         return self.rows
 
@@ -89,7 +88,7 @@ class View:
         return np.random.default_rng([self.seed, purpose])
 
     def y_names(self, count: int) -> list[str]:
-        given = self.names if self.names is not None else self.rows and self.rows.labels.columns
+        given = self.rows.labels.columns if self.names is None and self.rows else self.names
         given = [given] if isinstance(given, str) else given
         if given is not None and len(given) == count:
             return [str(name) for name in given]
@@ -100,7 +99,12 @@ class View:
         if self.transformed:
             return [f"transformed value {axis}" for axis in range(self.dimension)]
         kernel = self.rows.kernel if self.rows else self.result.prior.kernel
-        return list((kernel and kernel.theta_names) or self.y_names(self.dimension))
+        names = list((kernel and kernel.theta_names) or self.y_names(self.dimension))
+        effort = getattr(kernel, "effort", None)
+        implied = self.posterior and self.posterior.learned.reader.counts  # y's name is then the rate's
+        if self.rows and effort in self.rows.given and not implied:
+            return [f"{name} ÷ {effort}" for name in names]
+        return names
 
     @cached_property
     def axes(self) -> list[int]:
@@ -177,7 +181,7 @@ class View:
         nothing = np.full((rows, *prior.shape), np.nan)
         blank = Dataset.check(config.part("kernel", "normal"), nothing, None, {"se": 1})
         drawn = DRAWN // (1 + self.dimension // 10)
-        return draws(Updated(prior, blank, CPU), max(drawn // rows, 10), self.seed)
+        return draws(Updated(prior, blank, CPU), max(drawn // rows, 19), self.seed)
 
     @cached_property
     def predicted(self) -> Array:

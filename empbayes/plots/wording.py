@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from empbayes.arrays import Array
 from empbayes.plots.view import View
 from empbayes.result import Fit
 
@@ -9,13 +10,14 @@ SIGNS_UP_TO = 5  # coordinates; beyond it the sign figures take longer than the 
 
 CAPTIONS = {
     "data": "Grey is the data. Blue is what the fitted model expects, so the two should agree.",
-    "prior": "How the true values are spread once the noise is taken out. Trust the broad shape, not each bump.",
+    "prior": "The true values, with the noise taken out. Trust the broad shape, not each bump.",
     "shrinkage": "Each row before and after. Noisy rows move furthest, toward where true values are common.",
-    "intervals": "The most extreme rows after denoising. A dot is the best estimate, and its line the likely range.",
+    "intervals": "The most extreme rows. A dot is the best estimate, and its line the likely range.",
     "convergence": "How far the fit was from the best possible. It should end below the dashed line.",
     "check": (
-        "If the stated errors are right, the dots follow the dashed line on the left, and lie in the grey bars "
-        "on the right. Dots below the bars mean errors that are too large; above, too small."
+        "If the stated errors are right, the dots follow the dashed line on the left, and lie in the "
+        "grey bars on the right. A flatter line, or dots that fall to the right, mean errors that are "
+        "too large. A steeper line, or dots that rise, mean errors that are too small."
     ),
 }
 
@@ -54,7 +56,7 @@ def findings(view: View) -> list[str]:
 
 
 def _spread(view: View, axis: int) -> str:
-    def middle(values: np.ndarray) -> str:
+    def middle(values: Array) -> str:
         values = values[np.isfinite(values)]
         low, high = np.quantile(values, [0.05, 0.95]) if len(values) else (np.nan, np.nan)
         return f"at {low:.3g}" if low == high else f"between {low:.3g} and {high:.3g}"
@@ -66,12 +68,12 @@ def _spread(view: View, axis: int) -> str:
     )
 
 
-def _calls(view: View, axis: int, offsets: np.ndarray) -> str:
+def _calls(view: View, axis: int, offsets: Array) -> str:
     assert view.null is not None
     null, where = number(view.null[axis]), f" in {view.theta_names[axis]}" * (view.dimension > 1)
     if not len(offsets):
         return f"No row can be told from {null}{where} with confidence."
     return (
-        f"{(offsets > 0).sum():,} rows can be called above {null}{where}, and {(offsets < 0).sum():,} below. "
-        "Expect at most about one in ten of those calls to be wrong."
+        f"{(offsets > 0).sum():,} rows can be called above {null}{where}, "
+        f"and {(offsets < 0).sum():,} below. Expect at most about one in ten of those calls to be wrong."
     )
