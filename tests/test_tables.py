@@ -18,8 +18,8 @@ def save(folder, text, name="in.csv", encoding="utf-8"):
     return path
 
 
-def read(path, names=("y", "se"), encoding="utf-8", decimal_comma=False):
-    table = read_table(path, names, encoding, decimal_comma)
+def read(path, names=("y", "se"), encoding=None, decimal_comma=False, **options):
+    table = read_table(path, names, encoding, decimal_comma, **options)
     return list(read_numbers(table, names, decimal_comma).columns.values())
 
 
@@ -42,6 +42,10 @@ SAME = {
     "trailing delimiter in the header": CLEAN.replace("se\n", "se,\n"),
     "title": 'Results, "final\n,,\n' + CLEAN,
     "comment naming the columns": "# columns: id, y, se\n" + CLEAN,
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "aligned with spaces": ' "id"   "y" se \n007   1.5 0.25\n "b c" -2.125 1  \n\nc NA 3\n',
+    "commented header": "# y,se\n1.5,0.25\n-2.125,1\n,3\n",
+    "commented header with spaces": "# y se\n1.5 0.25\n-2.125 1\nnan 3\n",
     "typeset minus": CLEAN.replace("-", "\u2212"),
     **{word: CLEAN.replace(",,", f",{word},") for word in ["NA", "-nan", "#N/A", "NULL", ".", " - "]},
 }
@@ -63,6 +67,10 @@ REFUSED = {
     "Title\n" + CLEAN + "d,1,2,3,4,5,6,7,8\n": "Line 6 has more cells",
     CLEAN + '"d,1,2\ne,1,2\n': "Line 5 has a stray quote",
     CLEAN + "d,<5,1\ne,x,1\n": "\"y\" is not a number in 2 rows .first: data row 4, value '<5'",
+    CLEAN + "d,1_0,1\n": "value '1_0'",
+    "y,se\nmm,mm\n1,2\n": 'column "y" has "mm". Pass --units-row',
+    "mass,y,se\nkg,-,\n3,1,2\n": 'column "mass" has "kg"',
+    "id y se\na 1 2\nb  2\n": "data row 2 has 2",
     CLEAN + "Total,-0.625,4.25\n": 'last row is labelled "Total"',
     "y;se\n1,234;1\n": "--decimal-comma",
     "y;se\n1.234;0,5\n": "one decimal mark",
@@ -86,12 +94,28 @@ def test_bare_delimiters_are_missing_values_when_there_is_no_other_column(tmp_pa
     np.testing.assert_array_equal(read(save(tmp_path, "y,se\n1,2\n,\n\n3,4\n"))[0], [1, np.nan, 3])
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_read_once_named(tmp_path, encoding):
-    path = save(tmp_path, "id,y,se\nMüller,1,2\n", encoding=encoding)
+def test_a_flag_settles_a_row_that_looks_like_units(tmp_path):
+    path = save(tmp_path, "mass,y,se\nkg,-,\n3,1,2\n")
+    np.testing.assert_array_equal(read(path, units_row=True), [[1], [2]])
+    np.testing.assert_array_equal(read(path, units_row=False), [[np.nan, 1], [np.nan, 2]])
+
+
+def test_a_missing_first_row_is_not_units(tmp_path):
+    np.testing.assert_array_equal(read(save(tmp_path, "id,y,se\na,NA,\nb,1,2\n"))[0], [np.nan, 1])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("name", ["µ", "Größe ±1 €", "½§†"])
+def test_short_western_files_need_no_encoding_named(tmp_path, encoding, name):
+    path = save(tmp_path, f"{name},y\n1,–2\n", encoding=encoding)
+    np.testing.assert_array_equal(read(path, [name, "y"]), [[1], [-2]])
+
+
+def test_another_encoding_is_read_once_named(tmp_path):
+    path = save(tmp_path, "y,se\n1,2\n", encoding="utf-16-le")
     with pytest.raises(InputError, match="--encoding"):
         read(path)
-    np.testing.assert_array_equal(read(path, encoding=encoding), [[1], [2]])
+    np.testing.assert_array_equal(read(path, encoding="utf-16-le"), [[1], [2]])
 
 
 def test_a_path_is_not_a_pattern(tmp_path):
@@ -148,7 +172,8 @@ def test_the_output_follows_the_input_and_its_own_name(tmp_path, text, name, row
         ("link.csv", "m", "input file"),
         (".", "m", "a folder"),
         ("absent/out.csv", "m", "no folder"),
-        ("out.xlsx", "m", "delimited text"),
+        ("out.xls", "m", "in that format"),
+        ("out.parquet.gz", "m", "in that format"),
         ("out.csv", "SE", "already has a column"),
     ],
 )

@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
             f"{arguments.model} holds a model for each group. Name the groups' column with --by."
         )
     first = next(iter(saved.values())) if isinstance(saved, dict) else saved
-    kernel, means_only = _kernel(first), _is_fit(first)
+    kernel, means_only = _kernel(first), isinstance(first, eb.Fit)
     given = data.load(arguments, kernel, [] if means_only else denoise.extra_columns(kernel))
     files = output.Output(arguments, given, kernel, ["mean"] if means_only else denoise.FIGURES)
 
@@ -42,8 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
         if model is None:
             raise InputError("The model has no such group.")
         columns = part.arrays | ({"covariates": part.covariates} if part.covariates else {})
-        if _is_fit(model):
-            summary = {} if arguments.json else f"{'rows':<16}{len(part.rows):,}"
+        if isinstance(model, eb.Fit):
+            summary: Any = {} if arguments.json else f"{'rows':<16}{len(part.rows):,}"
             return Result(model, {"mean": model.posterior_mean(**columns)}, summary)
         post = model.posterior(**columns) if isinstance(model, eb.Prior) else model.apply(**columns)
         return denoise.result_of(post, arguments)
@@ -51,14 +51,13 @@ def run(arguments: argparse.Namespace) -> None:
     files.deliver(each_group(given, arguments.by, work))
 
 
-def _is_fit(model: Any) -> bool:
-    return not isinstance(model, eb.Prior) and not hasattr(model, "apply")
-
-
 def _kernel(model: Any) -> eb.Kernel:
     from empbayes import config
 
-    if isinstance(model, eb.Prior):
-        return model.reader.kernel if model.reader else config.part("kernel", model.kernel or "normal")
-    kernel: eb.Kernel = model.model.kernel if _is_fit(model) else model.learned.reader.kernel
+    source = (
+        model if isinstance(model, eb.Prior) else model.prior if isinstance(model, eb.Fit) else model.learned
+    )
+    kernel: eb.Kernel = (
+        source.reader.kernel if source.reader else config.part("kernel", source.kernel or "normal")
+    )
     return kernel

@@ -24,7 +24,7 @@ def notes(arguments: argparse.Namespace, given: Data) -> dict[str, Any]:
 
 def recall(arguments: argparse.Namespace, notes: Any) -> None:
     """Fill in the flags that were not given. A model saved from Python may have any notes, or none."""
-    flags = notes.get("flags") if isinstance(notes, dict) else None
+    flags: Any = notes.get("flags") if isinstance(notes, dict) else None
     if not _is_sound(flags):
         flags = {name: [] for name in LISTS} | {"columns": {}, "level": LEVEL}
     for name in ("y", "by", "level"):

@@ -16,6 +16,7 @@ from empbayes.tables.header import SEARCHED_LINES, Header, find_header
 from empbayes.tables.table import Table
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+OPEN_DOCUMENT = b"vnd.oasis.opendocument"
 MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_575, 16_384, 32_767
 EXACT_INTEGERS = 10**15
 TIME_FORMATS = {
@@ -54,10 +55,22 @@ def _sheets(path: Path, content: bytes, sheet: str | None) -> dict[str, list[lis
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         if sheet is not None and sheet not in book.sheet_names:
             raise unknown("sheet", sheet, book.sheet_names, "Sheets")
+        merged = OPEN_DOCUMENT not in content[:100]  # calamine cannot list those of an .ods file
         names = book.sheet_names if sheet is None else [sheet]
-        return {name: book.get_sheet_by_name(name).to_python() for name in names}
+        return {name: _values(book.get_sheet_by_name(name, load_merged_cells=merged)) for name in names}
     except CalamineError as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}.") from None
+
+
+def _values(sheet: Any) -> list[list[Any]]:
+    """A cell merged over several rows, such as a group's name, is the value of each."""
+    rows: list[list[Any]] = sheet.to_python()
+    top, left = sheet.start or (0, 0)
+    for (first, column), (last, right) in sheet.merged_cell_ranges or []:
+        if column == right and 0 <= first - top < len(rows) and 0 <= column - left < len(rows[0]):
+            for row in rows[first - top : last - top + 1]:
+                row[column - left] = rows[first - top][column - left]
+    return rows
 
 
 def _spelled(value: object) -> str:
