@@ -87,7 +87,7 @@ _HOMES = {
 _MODULES = ("metrics", "pyro", "saving", "sklearn", "testing")
 
 if not TYPE_CHECKING:
-    __all__ = sorted([*_HOMES, *_MODULES])
+    __all__ = sorted({*_HOMES, *_MODULES} - {"sklearn"})  # an extra must not break `import *`
 
     def __getattr__(name: str) -> Any:
         if name in _MODULES:

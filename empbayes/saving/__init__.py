@@ -21,6 +21,8 @@ def save(thing: Any, path: str | os.PathLike[str], notes: Any = None) -> None:
     kernels = Kernels()
     with replacing(_path(path)) as draft:
         if isinstance(thing, Mapping):
+            if not thing:
+                raise InputError("Cannot save a dict with no groups. Give at least one.")
             file = File(None, tuple(Group(label, _rowless(each)) for label, each in thing.items()), notes)
         else:
             file = File(_rowless(thing), (), notes)
