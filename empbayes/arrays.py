@@ -15,6 +15,9 @@ Mask: TypeAlias = NDArray[np.bool_]
 Index: TypeAlias = NDArray[np.intp]
 
 
+MAX_NUMBERS = 1_000_000_000  # in one result
+
+
 def as_floats(name: str, values: Any) -> Array:
     """A float copy of a number, list, array, tensor or frame, with NaN for each missing value."""
     if hasattr(values, "detach"):
@@ -84,6 +87,14 @@ def check_count(name: str, value: Any, least: int) -> None:
     """Refuse an option that is not a whole number of at least `least`."""
     needs = f"a whole number, {least} or more"
     check_number(name, value, lambda v: isinstance(v, numbers.Integral) and int(v) >= least, needs)
+
+
+def check_size(what: str, numbers: int) -> None:
+    """Refuse a result that is too large, before any of it is made."""
+    if numbers > MAX_NUMBERS:
+        raise InputError(
+            f"{what} would be over the limit of {MAX_NUMBERS:,} numbers. Ask for fewer at a time."
+        )
 
 
 def check_flag(name: str, value: Any) -> None:

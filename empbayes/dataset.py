@@ -19,6 +19,8 @@ from empbayes.kernel import Kernel
 from empbayes.labels import Labels
 from empbayes.rows import Rows
 
+MAX_DIMENSION = 200
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -62,6 +64,8 @@ class Dataset:
             raise InputError(f"y has shape {y.shape}. It must be (rows,) or (rows, coordinates).")
         if y.size == 0:
             raise InputError(f"y has no {'coordinates' if len(y) else 'rows'}. At least one is needed.")
+        if (dimension := math.prod(kernel.theta_shape(y))) > MAX_DIMENSION:
+            raise InputError(f"y has {dimension:,} coordinates, over the limit of {MAX_DIMENSION}.")
         kernel = kernel.for_data(y)
         names = kernel.column_names()
         takes_any = any(p.kind is p.VAR_KEYWORD for p in kernel.parameters())

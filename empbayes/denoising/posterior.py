@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from empbayes.arrays import Array, as_floats, check_count, check_number, frozen, refuse
+from empbayes.arrays import Array, as_floats, check_count, check_number, check_size, frozen, refuse
 from empbayes.dataset import Dataset, Layout
 from empbayes.denoising.law import Law, Transformed
 from empbayes.denoising.model import Applicable, PosteriorModel
@@ -19,8 +19,6 @@ from empbayes.errors import InputError
 
 if TYPE_CHECKING:
     from empbayes.denoising.learned import Learned
-
-MAX_DRAWN = 1_000_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,8 +62,7 @@ class Posterior(Applicable):
         """(rows, d, d); for a scalar theta, the variances."""
         law = self._law
         size = math.prod(law.shape) ** 2
-        if law.rows * size > MAX_DRAWN:
-            raise InputError(f"cov would be over the limit of {MAX_DRAWN:,} numbers. Apply to fewer rows.")
+        check_size(f"cov for {law.rows:,} rows", law.rows * size)
         cov = law.each(lambda block, _: block.cov(), size)
         if law.known is not None:
             cov *= np.isnan(law.known[:, None]) * np.isnan(law.known[:, :, None])
@@ -89,6 +86,9 @@ class Posterior(Applicable):
         refuse(~((levels > 0) & (levels < 1)), "level", "is not between 0 and 1", "Give a chance.", levels)
         if not levels.size:
             raise InputError("quantile needs at least one level.")
+        check_size(
+            f"{levels.size:,} quantiles of {law.rows:,} rows", levels.size * law.rows * math.prod(law.shape)
+        )
         table = law.each(lambda block, _: np.stack([block.quantile(p) for p in levels.flat], axis=1))
         return law.exactly(table.swapaxes(0, 1)).reshape(*levels.shape, -1, *law.shape)
 
@@ -125,10 +125,7 @@ class Posterior(Applicable):
         check_count("draws", draws, 1)
         check_count("seed", seed, 0)
         law = self._law
-        if draws * law.rows * math.prod(law.shape) > MAX_DRAWN:
-            raise InputError(
-                f"{draws:,} draws of {law.rows:,} rows are over the limit of {MAX_DRAWN:,} numbers."
-            )
+        check_size(f"{draws:,} draws of {law.rows:,} rows", draws * law.rows * math.prod(law.shape))
         table = law.each(lambda block, rows: law.draws(block, rows, draws, seed), draws)
         return table.swapaxes(0, 1).reshape(draws, -1, *law.shape)
 

@@ -7,12 +7,16 @@ from scipy.stats import rankdata
 
 from empbayes.arrays import Array
 from empbayes.denoising.law import Law
+from empbayes.errors import InputError
 
 NUMBERS_AT_ONCE = 10_000_000
+MAX_DRAWS = 1_000_000
 
 
 def _batches(law: Law, draws: int, seed: int) -> Iterator[Array]:
     """(rows, some draws, d)."""
+    if draws > MAX_DRAWS:
+        raise InputError(f"{draws:,} draws are over the limit of {MAX_DRAWS:,} for ranks.")
     step = max(1, NUMBERS_AT_ONCE // (law.rows * int(np.prod(law.shape))))
     for start in range(0, draws, step):
         count = min(step, draws - start)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from empbayes import config
-from empbayes.arrays import Array, as_floats, check_count, frozen
+from empbayes.arrays import Array, as_floats, check_count, check_size, frozen
 from empbayes.bayes import Bayes, RowsUnderPrior
 from empbayes.dataset import Dataset
 from empbayes.errors import InputError, unknown
@@ -54,6 +54,7 @@ def simulate(
     seed: the true values depend on the prior, the rows and the seed alone, not on the noise.
     """
     check_count("rows", rows, 1)
+    check_size(f"{rows:,} rows", rows)
     check_count("seed", seed, 0)
     rng = np.random.default_rng(seed)
     usual: Mapping[str, Any] = {"se": 1.0}

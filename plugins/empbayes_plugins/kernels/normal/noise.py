@@ -7,7 +7,6 @@ import numpy as np
 import empbayes as eb
 from empbayes.arrays import Array, Mask, per_row, refuse, shared
 
-MAX_DIMENSION = 200
 SE_RANGE = 1e-70, 1e70  # fourth powers of their inverses must stay finite
 MAX_Y = 1e75
 SINGULAR = 1e-10  # the least eigenvalue of a correlation matrix that can be inverted reliably
@@ -20,8 +19,6 @@ def check_noise(y: Array, columns: Mapping[str, Array]) -> eb.Rows:
         raise eb.InputError(f"Normal noise needs se, or se with corr, or cov; got {given}.")
     refuse(np.abs(y) > MAX_Y, "y", f"is beyond ±{MAX_Y:g}", "Rescale the data.", y)
     shape, y = y.shape, y.reshape(len(y), -1)
-    if y.shape[1] > MAX_DIMENSION:
-        raise eb.InputError(f"y has {y.shape[1]:,} coordinates, over the limit of {MAX_DIMENSION}.")
     matrix: Array | None
     if "cov" in columns:
         name, matrix = "cov", _matrices("cov", columns["cov"], y.shape)
