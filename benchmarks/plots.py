@@ -50,6 +50,7 @@ def times(folder: Path) -> None:
     for name, learn in cases.items():
         marks = [time.perf_counter()]
         result = learn()
+        getattr(result, "mean", None)  # a posterior computes and keeps these on first use
         marks.append(time.perf_counter())
         save_plot(result, folder / f"{name}.png")
         marks.append(time.perf_counter())

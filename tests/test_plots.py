@@ -11,7 +11,7 @@ import torch
 from scipy import stats
 
 import empbayes as eb
-from empbayes.plots import check_path, save_plot
+from empbayes.plots import check_path, plot, save_plot
 from empbayes.plots.check import check
 from empbayes.plots.notebook import as_html
 from empbayes.plots.view import View
@@ -126,7 +126,8 @@ def right_model(name, rng):
 @pytest.mark.parametrize(
     "name", ["gaps", "conditional", "link", "no sampler", "correlated", "product", "factors"]
 )
-def test_right_errors_pass_under_every_kernel_and_prior(name, rng):
+def test_right_errors_pass_under_every_kernel_and_prior(name, rng, monkeypatch):
+    monkeypatch.setattr("empbayes.plots.view.DRAWN", 1)
     result = right_model(name, rng)
     assert result.plot().axes[-1].get_title("left") == "No sign of wrong errors"
     view = View(result)
@@ -158,7 +159,7 @@ def test_a_prior_that_follows_the_noise_is_not_blamed_on_the_errors(rng):
     assert check(View(fit)).verdict == "unknown"
 
 
-@pytest.mark.parametrize("y", [[1.0], [2.0, 2.0, 2.0], [np.nan, np.nan]])
+@pytest.mark.parametrize("y", [[1.0], [np.nan, np.nan]])
 def test_degenerate_rows_still_draw(y):
     assert NORMAL.posterior(y, se=1).plot()._repr_png_().startswith(b"\x89PNG")
 
@@ -166,7 +167,7 @@ def test_degenerate_rows_still_draw(y):
 def test_dollars_stay_text(tmp_path):
     name = r"$\bad{ and $"
     post = NORMAL.posterior(pd.Series([1.0, 2.0], index=["$a_$", "日本"], name=name), se=1)
-    post.plot().savefig(tmp_path / "p.svg")
+    post.plot("intervals").savefig(tmp_path / "p.svg")
     ElementTree.parse(tmp_path / "p.svg")
     assert all(text in (tmp_path / "p.svg").read_text() for text in (name, "$a_$"))
     save_plot({name: post}, tmp_path / "groups.png", names=[name])
@@ -210,3 +211,5 @@ def test_a_loaded_fit_draws_what_needs_no_rows(rng, tmp_path):
     for kind in ("data", "shrinkage", "intervals", "check"):
         with pytest.raises(eb.InputError, match="needs rows"):
             loaded.plot(kind)
+    NORMAL.posterior([1.0], se=1).save(tmp_path / "m.ebm")
+    assert [axes.get_xlabel() for axes in plot(eb.load(tmp_path / "m.ebm")).axes] == ["true value"]

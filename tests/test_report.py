@@ -41,7 +41,7 @@ def test_in_a_browser(page, tmp_path):
     assert page.eval_on_selector_all("img", "all => all.map(each => each.naturalWidth > 500)") == [True] * 5
     assert page.locator("figcaption").count() == 5
     first = page.locator(".top tbody tr").first.locator("td").all_inner_texts()
-    assert first == [f"{MARKUP}7", "9", "4.5", "3.337 to 5.663", "under 0.1%"]
+    assert first == [f"{MARKUP}7", "9.00", "4.50", "3.34 to 5.66", "under 0.1%"]
     summary = page.inner_text("ul")
     assert "300 rows" in summary
     assert "1 missing" in summary

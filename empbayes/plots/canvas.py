@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 
 from empbayes.arrays import Array
@@ -44,7 +45,10 @@ def finish(axes: Axes, title: str, x: str, y: str) -> None:
     axes.set_ylabel(y, **PLAIN)
     axes.spines[["top", "right"]].set_visible(False)
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(fontsize=8, frameon=False, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.14))
+        key = axes.legend(fontsize=8, frameon=False, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.14))
+        for handle in key.legend_handles:
+            if isinstance(handle, PathCollection):
+                handle.set(sizes=[30], alpha=0.8)
 
 
 def span(values: Array) -> tuple[float, float]:

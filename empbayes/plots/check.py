@@ -22,7 +22,7 @@ from empbayes.result import Fit
 COPIES = 39
 BANDS = 5
 ROWS_A_BAND = 30
-SIGMAS = 3.3  # about one false alarm in 200, over all the bands
+SIGMAS = 3.3  # about one false alarm in 1,000 for each band
 SLACK = 1.08  # a smaller mismatch hardly matters, however sure
 MEMORISED = 0.1  # effective atoms for each row, beyond which the residuals shrink noticeably
 
@@ -60,7 +60,7 @@ class Check:
 
 def check(view: View) -> Check:
     rng, y = view.rng(2), view.y
-    theta = draws(view.law, 1, view.seed).repeat(COPIES, axis=1)
+    theta = draws(view.law, 1, rng).repeat(COPIES, axis=1)
     residuals = _scores(y, replicas(view.law.data, theta, rng), rng)
     spreads = _scores(y, view.predicted.reshape(len(y), -1, y.shape[1]), rng)
     noise = _noise_levels(view)
@@ -84,7 +84,7 @@ def _noise_levels(view: View) -> Array:
     data = view.law.data
     if data.kernel.is_location:
         widths = np.where(np.isnan(view.estimates[0]), np.nan, view.estimates[1])
-    elif (effort := getattr(data.kernel, "effort", None)) is not None:
+    elif (effort := getattr(data.kernel, "effort", None)) and not view.implied_counts:
         widths = np.broadcast_to(data.rows.columns[effort], len(data.rows))[:, None] ** -0.5
     else:
         return np.ones(len(data.rows))

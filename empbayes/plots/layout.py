@@ -9,6 +9,7 @@ from empbayes.plots import panels
 from empbayes.plots.canvas import PLAIN, Canvas, canvas, short
 from empbayes.plots.check import Check, check
 from empbayes.plots.view import Result, View, rows_of
+from empbayes.result import Fit
 
 MOST_GROUPS = 6
 PANELS = {
@@ -29,7 +30,7 @@ def kinds(view: View) -> list[str]:
         found = ["prior", "shrinkage"]
         with suppress(InputError):  # the kernel may have no way to simulate
             found = ["data", *found, "check"] if len(view.predicted) else found
-    return [*found, "intervals" if view.posterior else "convergence"]
+    return found + ["intervals"] * bool(view.posterior) + ["convergence"] * isinstance(view.result, Fit)
 
 
 def single(view: View, kind: str) -> Canvas:
@@ -37,7 +38,7 @@ def single(view: View, kind: str) -> Canvas:
         raise unknown("plot", kind, [*PANELS, "check"], "Plots")
     if view.transformed and kind != "intervals":
         raise InputError(f'A transformed posterior has only "intervals". Plot "{kind}" before the transform.')
-    if kind == "convergence" and view.posterior:
+    if kind == "convergence" and not isinstance(view.result, Fit):
         raise InputError("A posterior averages many fits, so it has no one history. Plot that of eb.fit.")
     if kind == "check":
         return check_figure(check(view))

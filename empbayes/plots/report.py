@@ -3,8 +3,11 @@
 import base64
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from html import escape
 from typing import Any
+
+import numpy as np
 
 from empbayes.files import replacing
 from empbayes.plots import layout
@@ -106,10 +109,11 @@ def _figure(figure: Canvas, kind: str) -> str:
 
 def _table(view: View) -> str:
     top, axis = view.leaders, view.axes[0]
-    columns = {"Row": top.labels, "Raw": [*map(number, top.raw)], "Denoised": [*map(number, top.mean)]}
+    text = partial(number, detail=np.median(top.high - top.low) if view.posterior else np.ptp(top.mean))
+    columns = {"Row": top.labels, "Raw": [*map(text, top.raw)], "Denoised": [*map(text, top.mean)]}
     if view.posterior:
         ends = zip(top.low, top.high, strict=True)
-        columns[f"{view.level:.0%} interval"] = [f"{number(low)} to {number(high)}" for low, high in ends]
+        columns[f"{view.level:.0%} interval"] = [f"{text(low)} to {text(high)}" for low, high in ends]
         if has_signs(view):
             doubts = view.posterior.lfsr.reshape(view.means.shape)[top.rows, axis]
             columns["Chance the sign is wrong"] = [f"{p:.1%}" if p >= 0.001 else "under 0.1%" for p in doubts]

@@ -16,13 +16,14 @@ from empbayes.arrays import Array, Index, check_count, check_number
 from empbayes.dataset import Dataset
 from empbayes.denoising.conditional.prior import ConditionalPrior
 from empbayes.denoising.law import Updated
+from empbayes.denoising.model import PosteriorModel
 from empbayes.denoising.posterior import Posterior
 from empbayes.errors import InputError, unknown
 from empbayes.plots.replicas import estimates, observed, replicas
 from empbayes.prior import Prior
 from empbayes.result import Fit
 
-Result: TypeAlias = Fit | Posterior
+Result: TypeAlias = Fit | Posterior | PosteriorModel
 
 SAMPLED = 20_000  # values, over all coordinates
 FEWEST_ROWS = 500
@@ -45,7 +46,7 @@ class Top(NamedTuple):
 def rows_of(result: Result) -> Dataset | None:
     """None for a model that was loaded from a file."""
     try:
-        return result.data
+        return None if isinstance(result, PosteriorModel) else result.data
     except InputError:
         return None
 
@@ -69,6 +70,7 @@ class View:
         self.posterior = result if isinstance(result, Posterior) else None
         self.transformed = bool(self.posterior and self.posterior._transforms)
         self.dimension = math.prod(self.posterior._law.shape if self.posterior else result.prior.shape)
+        self.implied_counts = bool(self.posterior and self.posterior.learned.reader.counts)
         self.rows = rows_of(result)
         if self.rows and self.row_labels is not None and len(self.row_labels) != len(self.rows.rows):
             raise InputError(
@@ -101,8 +103,7 @@ class View:
         kernel = self.rows.kernel if self.rows else self.result.prior.kernel
         names = list((kernel and kernel.theta_names) or self.y_names(self.dimension))
         effort = getattr(kernel, "effort", None)
-        implied = self.posterior and self.posterior.learned.reader.counts  # y's name is then the rate's
-        if self.rows and effort in self.rows.given and not implied:
+        if self.rows and effort in self.rows.given and not self.implied_counts:
             return [f"{name} ÷ {effort}" for name in names]
         return names
 
@@ -181,7 +182,7 @@ class View:
         nothing = np.full((rows, *prior.shape), np.nan)
         blank = Dataset.check(config.part("kernel", "normal"), nothing, None, {"se": 1})
         drawn = DRAWN // (1 + self.dimension // 10)
-        return draws(Updated(prior, blank, CPU), max(drawn // rows, 19), self.seed)
+        return draws(Updated(prior, blank, CPU), max(drawn // rows, 19), self.rng(3))
 
     @cached_property
     def predicted(self) -> Array:
@@ -191,8 +192,9 @@ class View:
     @cached_property
     def means(self) -> Array:
         """Of every row, (rows, d)."""
-        rows = len(self.data.rows)
-        mean = self.result.mean if isinstance(self.result, Posterior) else self.result.posterior_mean()
+        rows, result = len(self.data.rows), self.result
+        assert not isinstance(result, PosteriorModel)
+        mean = result.mean if isinstance(result, Posterior) else result.posterior_mean()
         return mean.reshape(rows, -1)
 
     @property
@@ -204,7 +206,7 @@ class View:
     def leaders(self) -> Top:
         axis, null = self.axes[0], self.null
         distance = np.abs(self.means[:, axis] - (0 if null is None else null[axis]))
-        rows = np.argsort(-distance, kind="stable")[: self.top]
+        rows = np.sort(np.argpartition(-distance, min(self.top, len(distance)) - 1)[: self.top])
         rows = rows[np.argsort(-self.means[rows, axis], kind="stable")]
         if self.posterior and self.transformed:
             raw = np.full(len(rows), np.nan)
@@ -221,8 +223,9 @@ class View:
         return Top(rows, text, raw, self.means[rows, axis], low, high)
 
 
-def draws(law: Updated, count: int, seed: int) -> Array:
+def draws(law: Updated, count: int, rng: np.random.Generator) -> Array:
     """(rows, count, d)."""
+    seed = rng.integers(2**32)
     return law.each(lambda block, rows: law.draws(block, rows, count, seed), count)
 
 

@@ -22,8 +22,13 @@ CAPTIONS = {
 }
 
 
-def number(value: float) -> str:
-    return "" if np.isnan(value) else f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+def number(value: float, detail: float = 0) -> str:
+    """With the decimals that give a difference of `detail` three digits."""
+    if np.isnan(value):
+        return ""
+    if not 1e-6 < detail < 1e12:
+        return f"{value:.5g}"
+    return f"{value:,.{max(0, 2 - int(np.floor(np.log10(detail))))}f}"
 
 
 def has_signs(view: View) -> bool:
@@ -59,7 +64,9 @@ def _spread(view: View, axis: int) -> str:
     def middle(values: Array) -> str:
         values = values[np.isfinite(values)]
         low, high = np.quantile(values, [0.05, 0.95]) if len(values) else (np.nan, np.nan)
-        return f"at {low:.3g}" if low == high else f"between {low:.3g} and {high:.3g}"
+        if low == high:
+            return f"at {number(low)}"
+        return f"between {number(low, high - low)} and {number(high, high - low)}"
 
     name = f"{view.theta_names[axis]}: nine" if view.theta_names != ["value"] else "Nine"
     return (
