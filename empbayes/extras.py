@@ -13,7 +13,7 @@ class MissingExtra(InputError, ImportError):
 def optional(module: str, extra: str) -> Any:
     try:
         return import_module(module)
-    except ModuleNotFoundError as error:
+    except ModuleNotFoundError:
         raise MissingExtra(
-            f'This needs {error.name}. In your clone of empbayes, run: pip install ".[{extra}]"'
+            f'This needs the extra "{extra}". In your clone of empbayes, run: pip install ".[{extra}]"'
         ) from None

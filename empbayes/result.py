@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -153,6 +152,3 @@ class LoadedFit(Fit):
 
     def _bayes(self, y: Any, columns: Mapping[str, Any]) -> Bayes:
         return Bayes(self._rows(y, columns))
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"

@@ -116,6 +116,12 @@ def test_apply_lets_flags_override_and_names_an_unknown_group(run):
     np.testing.assert_allclose(column("z_mean"), [*south, np.nan])
 
 
+def test_apply_refuses_the_models_columns_in_another_order(run):
+    run("fit in.csv --y a,b --se 1 --save m.ebm")
+    status, _, err = run("apply m.ebm in.csv --y b,a")
+    assert (status, "Give a,b." in err) == (2, True)
+
+
 def test_plot_and_report(run):
     assert run("fit in.csv --y a --se sa --plot p.png")[0] == 0
     assert Path("p.png").read_bytes().startswith(b"\x89PNG")

@@ -93,5 +93,5 @@ def test_errors_given_to_fit_are_needed_again():
 
 def test_a_missing_extra_names_its_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
-    with pytest.raises(eb.InputError, match=r'needs cvxpy.*pip install "\.\[cvxpy\]"'):
+    with pytest.raises(eb.InputError, match=r'needs the extra.*pip install "\.\[cvxpy\]"'):
         eb.fit(Y[:, 0], se=1, backend="cvxpy")

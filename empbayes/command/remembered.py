@@ -27,6 +27,9 @@ def recall(arguments: argparse.Namespace, notes: Any) -> None:
     flags: Any = notes.get("flags") if isinstance(notes, dict) else None
     if not _is_sound(flags):
         flags = {name: [] for name in LISTS} | {"columns": {}, "level": LEVEL}
+    for place, name in enumerate(arguments.y or []):
+        if name in flags["y"] and flags["y"].index(name) != place:
+            raise InputError(f"--y is in another order than the model's. Give {','.join(flags['y'])}.")
     for name in ("y", "by", "level"):
         setattr(arguments, name, getattr(arguments, name) or flags[name])
     if not arguments.covariates and not arguments.groups:

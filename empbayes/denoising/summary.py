@@ -60,7 +60,8 @@ def _text(lines: dict[str, str]) -> str:
 def _score(score: Score) -> str:
     if not score.difference and not score.error:
         return f"{score.name}: chosen"
-    return f"{score.name}: {score.difference:+.3f} ± {score.error:.3f} nats a row"
+    tie = abs(score.difference) <= score.error
+    return f"{score.name}: {score.difference:+.3f} ± {score.error:.3f} nats a row" + ", a tie" * tie
 
 
 def _each(values: Any, layout: str) -> str:

@@ -116,7 +116,9 @@ def _table(view: View) -> str:
         columns[f"{view.level:.0%} interval"] = [f"{text(low)} to {text(high)}" for low, high in ends]
         if has_signs(view):
             doubts = view.posterior.lfsr.reshape(view.means.shape)[top.rows, axis]
-            columns["Chance the sign is wrong"] = [f"{p:.1%}" if p >= 0.001 else "under 0.1%" for p in doubts]
+            columns["Chance of no effect, or the other sign, at most"] = [
+                f"{p:.1%}" if p >= 0.001 else "under 0.1%" for p in doubts
+            ]
     head = "".join(f"<th>{name}</th>" for name in columns)
     rows = "".join(
         f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>"

@@ -3,6 +3,7 @@
 import numpy as np
 
 from empbayes.arrays import Array
+from empbayes.denoising.conditional.prior import ConditionalPrior
 from empbayes.plots.view import View
 from empbayes.result import Fit
 
@@ -51,6 +52,13 @@ def findings(view: View) -> list[str]:
         lines += [
             _calls(view, axis, view.means[called[:, axis], axis] - view.null[axis]) for axis in view.axes
         ]
+        lines += _doubts(view)
+    prior = view.posterior and view.posterior.prior
+    if isinstance(prior, ConditionalPrior) and prior.trends.uses_noise:
+        lines.append(
+            "Here noisy rows tend to have other true values than precise ones, so each row is pulled toward "
+            "what is usual at its own noise level. --no-use-noise turns that off."
+        )
     if isinstance(result, Fit):
         lines.append(
             f"The fit puts the true values on {len(result.prior):,} points, and "
@@ -58,6 +66,19 @@ def findings(view: View) -> list[str]:
             + "Such points overstate how sure each row is: for intervals, use denoise."
         )
     return lines
+
+
+def _doubts(view: View) -> list[str]:
+    """Why a top row's interval can leave out the null while its sign is in doubt."""
+    assert view.posterior and view.null is not None
+    top, axis = view.leaders, view.axes[0]
+    clear = (top.low > view.null[axis]) | (top.high < view.null[axis])
+    if not (view.posterior.lfsr.reshape(view.means.shape)[top.rows, axis][clear] > 0.5).any():
+        return []
+    return [
+        f"Some intervals leave out {number(view.null[axis])} though the row is not called. Calls assume the "
+        "worst: that as many rows as the data allow have exactly no effect. If none can, use --null none."
+    ]
 
 
 def _spread(view: View, axis: int) -> str:

@@ -99,7 +99,9 @@ class _Case:
     def check_density(self, fit: Fit, y: Array) -> None:
         """The passes may take a faster way than log_prob."""
         with blamed(f"The density of rows at {self.place}"):
-            found = replace(fit, prior=DiscretePrior(self.theta[None], [1])).log_density(y, **self.columns)
+            found = replace(fit, prior=DiscretePrior(self.theta[None], [1], fit.prior.kernel)).log_density(
+                y, **self.columns
+            )
         expected = self._log_prob(y, self._at(1))[:, 0]
         self._compare(
             "The fit's log-density (log_constant plus log_varying)", y, torch.tensor(found), expected
