@@ -19,6 +19,7 @@ class Settings:
     init: str | None = None  # an objective whose fit is the warm start
     seed: int = 0
     device: str | torch.device = "cpu"
+    threads: int | None = None  # at most this many; by default every core that the process may use
 
     def __post_init__(self) -> None:
         if self.tol is not None:
@@ -28,6 +29,8 @@ class Settings:
         if self.max_seconds is not None:
             check_number("max_seconds", self.max_seconds, lambda v: v > 0, "a number above zero")
         check_count("seed", self.seed, 0)
+        if self.threads is not None:
+            check_count("threads", self.threads, 1)
         try:
             torch.zeros(1, dtype=torch.float64, device=self.device).cpu()
         except (AssertionError, ImportError, RuntimeError, TypeError) as error:
