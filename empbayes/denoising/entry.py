@@ -40,6 +40,7 @@ KEYWORDS = (
     "bounds",
     "seed",
     "device",
+    "threads",
     "progress",
     "covariates",
     "use_noise",
@@ -59,6 +60,7 @@ def denoise(
     bounds: Any = None,
     seed: int = 0,
     device: Any = "cpu",
+    threads: int | None = None,
     progress: bool = False,
     **columns: Any,
 ) -> Posterior:
@@ -72,8 +74,9 @@ def denoise(
     covariates: numbers or group labels for each row, which the prior's location and scale may depend on.
     use_noise: whether they depend on the noise level too. By default under prior="auto", if held-out
         likelihood favours that and the errors are neither estimated nor computed from y.
+    device, threads: as for `eb.fit`. They hold for the figures that the result computes later, too.
     """
-    settings = Settings(seed=seed, device=device)
+    settings = Settings(seed=seed, device=device, threads=threads)
     kernel = config.part("kernel", kernel)
     for name in {*kernel.column_names()} & {*KEYWORDS} - {"df"}:
         raise InputError(f'The kernel has a column named "{name}", which is a keyword of denoise. Rename it.')
@@ -84,35 +87,32 @@ def denoise(
     weights, covariates = columns.pop("weights"), columns.pop("covariates")
     if isinstance(covariates, str):
         raise InputError(f'covariates is the text "{covariates}". Give data= too, or a value for each row.')
-    reader = Reader.learn(kernel, y, weights, columns, empirical, KEYWORDS)
-    if isinstance(family, Prior) and family.reader and family.reader.counts and "se" in columns:
-        reader = family.reader
-    data = reader.read(y, weights, {**columns, "covariates": covariates}, KEYWORDS)
-    dimension = math.prod(data.theta_shape)
-    box = Box.check(bounds, dimension).within(data.kernel.theta_box(dimension))
-    where = torch.device(settings.device)
-    if isinstance(family, Prior):
-        if bounds is not None or use_noise is not None:
-            name = "use_noise shapes" if bounds is None else "bounds shape"
-            raise InputError(f"{name} a prior as it is learned. A given prior has its own.")
-        return given(family, reader, data, box, null, where)
-    use_noise = noise_allowed(use_noise, reader, data, box)
-    reader = reader.noticing_counts(data, repair=not (use_noise or data.covariates))
-    if reader.origin and reader.origin.top and not (reader.counts or use_noise) and data.exact.any():
-        fault = "is zero, as for a count of zero,"
-        refuse(data.exact, "se", fault, f"Such a value is not exact: {reader.origin.advice}.")
-    if reader.counts is not None:
-        data = reader.read(y, weights, columns, KEYWORDS)
-        box = box.within(data.kernel.theta_box(dimension))
-    if not use_noise and (reader.origin is not None or not family.tries_noise):
-        use_noise = False
-    with (
-        single_threaded_libraries(),
-        closing(Bar(progress, "Learning the prior: step {n}, {elapsed}")) as bar,
-    ):
-        work = Work(where, np.random.default_rng(seed), bar)
-        learned, own = _learn(family, reader, data, box, null, use_noise, work, seed)
-    return learned.posterior(data, own)
+    with single_threaded_libraries(threads, device):
+        reader = Reader.learn(kernel, y, weights, columns, empirical, KEYWORDS)
+        if isinstance(family, Prior) and family.reader and family.reader.counts and "se" in columns:
+            reader = family.reader
+        data = reader.read(y, weights, {**columns, "covariates": covariates}, KEYWORDS)
+        dimension = math.prod(data.theta_shape)
+        box = Box.check(bounds, dimension).within(data.kernel.theta_box(dimension))
+        if isinstance(family, Prior):
+            if bounds is not None or use_noise is not None:
+                name = "use_noise shapes" if bounds is None else "bounds shape"
+                raise InputError(f"{name} a prior as it is learned. A given prior has its own.")
+            return given(family, reader, data, box, null, settings)
+        use_noise = noise_allowed(use_noise, reader, data, box)
+        reader = reader.noticing_counts(data, repair=not (use_noise or data.covariates))
+        if reader.origin and reader.origin.top and not (reader.counts or use_noise) and data.exact.any():
+            fault = "is zero, as for a count of zero,"
+            refuse(data.exact, "se", fault, f"Such a value is not exact: {reader.origin.advice}.")
+        if reader.counts is not None:
+            data = reader.read(y, weights, columns, KEYWORDS)
+            box = box.within(data.kernel.theta_box(dimension))
+        if not use_noise and (reader.origin is not None or not family.tries_noise):
+            use_noise = False
+        with closing(Bar(progress, "Learning the prior: step {n}, {elapsed}")) as bar:
+            work = Work(torch.device(device), np.random.default_rng(seed), bar)
+            learned, own = _learn(family, reader, data, box, null, use_noise, work, settings)
+        return learned.posterior(data, own)
 
 
 def _learn(
@@ -123,18 +123,18 @@ def _learn(
     null: Any,
     use_noise: bool | None,
     work: Work,
-    seed: int,
+    settings: Settings,
 ) -> tuple[Learned, Prior | None]:
     """With the fitted rows' own prior, if it differs from that of new rows like them."""
     nulls: tuple[Prior, ...] | PendingNulls | None = None
-    bands = None
+    bands, seed, threads = None, settings.seed, settings.threads
     with work.problem(data, box) as problem:
         is_location = _is_location(problem)
         value, exact = read_null(null, data, box, is_location, reader)
         point = value if exact else None
         if point is not None and len(point) > 1:
             data.kernel.coordinate(data.rows.take(slice(1)), 0)  # a kernel that cannot must say so now
-            nulls = PendingNulls((family, data), box, point, is_location, work.device, seed)
+            nulls = PendingNulls((family, data), box, point, is_location, work.device, threads, seed)
         survey = Survey(problem, data.theta_shape, point, work.bar)
         chosen, scores = family.narrowed(survey)
         # Its own generator leaves the plain prior the same whether or not side information was tried.
@@ -153,7 +153,7 @@ def _learn(
         [f"{registry.name_of('prior', family)}: {choice}", *remarks(trends, reader, data, use_noise)]
     )
     scores = (*(scores if found is None else found.scores), *side_scores)
-    learned = Learned(reader, prior, choice, value, nulls, work.device, exact, scores, bands)
+    learned = Learned(reader, prior, choice, value, nulls, work.device, exact, scores, bands, threads)
     return learned, found and found.own
 
 

@@ -29,6 +29,8 @@ class Law(ABC):
     shape: tuple[int, ...]
     numbers_per_row: int
     known: Array | None = None  # (rows, d): values without error, NaN elsewhere
+    device: torch.device
+    threads: int | None
 
     @abstractmethod
     def block(self, rows: slice) -> RowPosteriors: ...
@@ -38,7 +40,7 @@ class Law(ABC):
         step = max(8, BLOCK_NUMBERS // max(self.numbers_per_row, numbers_per_row))
         spans = [slice(start, min(start + step, self.rows)) for start in range(0, self.rows, step)]
         joined = None
-        with single_threaded_libraries():
+        with single_threaded_libraries(self.threads, self.device):
             parts = in_parallel(lambda index: work(self.block(spans[index]), spans[index]), len(spans))
             for span, part in zip(spans, parts, strict=True):
                 joined = np.empty((self.rows, *part.shape[1:])) if joined is None else joined
@@ -78,6 +80,7 @@ class Updated(Law):
     prior: Prior
     data: Dataset
     device: torch.device
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         data = self.data
@@ -104,8 +107,10 @@ class Transformed(Law):
 
     def __init__(self, law: Law, function: Callable[[Array], Any], seed: int) -> None:
         self._law, self._function, self._seed = law, function, seed
+        self.device, self.threads = law.device, law.threads
         self.rows, self.numbers_per_row = law.rows, max(law.numbers_per_row, TRANSFORM_DRAWS)
-        self.shape = self._values(slice(0, 1)).shape[2:]
+        with single_threaded_libraries(self.threads, self.device):
+            self.shape = self._values(slice(0, 1)).shape[2:]
 
     def _values(self, rows: slice) -> Array:
         draws = self._law.draws(self._law.block(rows), rows, TRANSFORM_DRAWS, self._seed)

@@ -39,6 +39,7 @@ class Learned:
     allows_null: bool  # whether theta may equal `null` exactly
     scores: tuple[Score, ...] = ()
     bands: Bands | None = None  # more null priors, where a scalar theta depends on the noise level
+    threads: int | None = None
 
     @property
     def null_priors(self) -> tuple[Prior, ...] | None:
@@ -55,7 +56,7 @@ class Learned:
 
     def posterior(self, data: Dataset, own: Prior | None = None) -> Posterior:
         """`own` is the prior of these very rows, if they were learned from."""
-        law = Updated(self.prior.for_data(data) if own is None else own, data, self.device)
+        law = Updated(self.prior.for_data(data) if own is None else own, data, self.device, self.threads)
         if self.null is None:
             return Posterior(self, data, law, None)
         if self.nulls is None:
@@ -64,13 +65,13 @@ class Learned:
         knows_more = isinstance(self.prior, ConditionalPrior) or len(self.null) > 2
         others: list[Callable[[Array], Array]] = [law.sides] if knows_more else []
         if self.bands is not None:
-            others.append(partial(self.bands.sides, data, self.device))
+            others.append(partial(self.bands.sides, data, self.device, self.threads))
         signs = Signs(partial(self._null_laws, data), self.null, data.rows.weights, others)
         return Posterior(self, data, law, signs)
 
     def _null_laws(self, data: Dataset) -> list[Law]:
         pairs = zip(self.null_priors or (), data.coordinates(), strict=True)
-        return [Updated(prior, part, self.device) for prior, part in pairs]
+        return [Updated(prior, part, self.device, self.threads) for prior, part in pairs]
 
 
 def read_null(
@@ -105,11 +106,11 @@ def under(prior: Prior, y: Any, kernel: Any, null: Any, device: Any, columns: di
         reader = Reader(config.part("kernel", kernel or prior.kernel or "normal"))
     data = reader.read(y, None, columns, ("kernel", "null", "device", "covariates"))
     box = data.kernel.theta_box(math.prod(data.theta_shape))
-    return given(prior, reader, data, box, null, torch.device(Settings(device=device).device))
+    return given(prior, reader, data, box, null, Settings(device=device))
 
 
-def given(
-    prior: Prior, reader: Reader, data: Dataset, box: Box, null: Any, device: torch.device
-) -> Posterior:
+def given(prior: Prior, reader: Reader, data: Dataset, box: Box, null: Any, settings: Settings) -> Posterior:
     value, exact = read_null(null, data, box, bool(data.kernel.is_location or prior.is_location), reader)
-    return Learned(reader, prior, "as given", value, None, device, exact).posterior(data)
+    device = torch.device(settings.device)
+    learned = Learned(reader, prior, "as given", value, None, device, exact, threads=settings.threads)
+    return learned.posterior(data)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from empbayes.denoising.summary import model_summary
 from empbayes.frames import from_frame
 from empbayes.saveable import Saveable
+from empbayes.threads import single_threaded_libraries
 
 if TYPE_CHECKING:
     from empbayes.dataset import Layout
@@ -52,7 +53,9 @@ class Applicable(Saveable):
     def apply(self, y: Any, **columns: Any) -> Posterior:
         """The posteriors of new rows, under the same learned prior."""
         y, columns = from_frame(y, columns)
-        posterior = self.learned.posterior(self.learned.reader.read(y, None, columns))
+        learned = self.learned
+        with single_threaded_libraries(learned.threads, learned.device):
+            posterior = learned.posterior(learned.reader.read(y, None, columns))
         self.layout.check_like(posterior.layout)
         return posterior
 

@@ -27,13 +27,14 @@ class PendingNulls:
     null: Array
     is_location: bool
     device: torch.device
+    threads: int | None
     seed: int
     learned: tuple[Prior, ...] = ()
 
     def priors(self) -> tuple[Prior, ...]:
         if (source := self.source) is not None:
             family, data = source
-            with single_threaded_libraries(), closing(Bar(False, "")) as bar:
+            with single_threaded_libraries(self.threads, self.device), closing(Bar(False, "")) as bar:
                 work = Work(self.device, np.random.default_rng([self.seed, 2]), bar)
                 parts = enumerate(data.coordinates())
                 self.learned = tuple(self._one(family, part, axis, work) for axis, part in parts)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from empbayes.arrays import Array
 from empbayes.denoising.law import Law, Updated
@@ -68,9 +68,7 @@ class Signs:
         ratios = []
         for law, null in self._laws:
             assert isinstance(law, Updated)
-            point = Updated(
-                DiscretePrior(null.reshape(1, *law.shape), [1]), law.data, torch.device(law.device)
-            )
+            point = replace(law, prior=DiscretePrior(null.reshape(1, *law.shape), [1]))
             ratio = np.exp(np.minimum(point.log_marginal() - law.log_marginal(), 0))[:, None] * np.ones(
                 len(null)
             )

@@ -43,11 +43,11 @@ class Bands:
                 priors.append(family.learn_null(survey))
         return cls(cuts, tuple(priors))
 
-    def sides(self, data: Dataset, device: torch.device, null: Array) -> Array:
+    def sides(self, data: Dataset, device: torch.device, threads: int | None, null: Array) -> Array:
         """As `Law.sides`, with each row under its own band's prior."""
         bands = np.searchsorted(self.cuts, values_and_errors(data)[1][:, 0])
         found = np.empty((3, len(bands), 1))
         for band in np.unique(bands):
             rows = np.flatnonzero(bands == band)
-            found[:, rows] = Updated(self.priors[band], data.take(rows), device).sides(null)
+            found[:, rows] = Updated(self.priors[band], data.take(rows), device, threads).sides(null)
         return found
