@@ -1,9 +1,11 @@
 """Bayes' rule for a prior of atoms: marginal densities and posterior means of any rows."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,12 +17,16 @@ from empbayes.errors import InputError
 from empbayes.frames import from_frame
 from empbayes.passes import Passes
 from empbayes.prior import DiscretePrior
+from empbayes.streaming.arguments import source_of
 from empbayes.threads import single_threaded_libraries
+
+if TYPE_CHECKING:
+    from empbayes.streaming.bayes import PiecewiseBayes
 
 
 class Bayes:
     def __init__(self, data: Dataset, device: str | torch.device = "cpu") -> None:
-        self._data, self._passes = data, None
+        self.data, self.device, self._passes = data, device, None
         if data.noisy.any():
             rows = data.select(data.noisy)
             with single_threaded_libraries():
@@ -30,8 +36,8 @@ class Bayes:
 
     def posterior_mean(self, prior: DiscretePrior) -> Array:
         """The prior's mean for a row that says nothing, and its own value for an exact one."""
-        self._data.check_prior_shape(prior.shape)
-        data = self._data
+        self.data.check_prior_shape(prior.shape)
+        data = self.data
         means = np.tile(prior.mean.reshape(-1), (len(data.rows), 1))
         if self._passes is not None:
             with single_threaded_libraries(), data.naming_rows():
@@ -42,13 +48,13 @@ class Bayes:
 
     def log_density(self, prior: DiscretePrior) -> Array:
         """NaN for a row that is missing or exact."""
-        self._data.check_prior_shape(prior.shape)
-        values = np.full(len(self._data.rows), np.nan)
+        self.data.check_prior_shape(prior.shape)
+        values = np.full(len(self.data.rows), np.nan)
         if self._passes is not None:
-            with single_threaded_libraries(), self._data.naming_rows():
-                values[self._data.noisy] = self._passes.gather(self._passes.log_marginal(prior))
+            with single_threaded_libraries(), self.data.naming_rows():
+                values[self.data.noisy] = self._passes.gather(self._passes.log_marginal(prior))
         values[is_impossible(values)] = -np.inf
-        values[self._data.exact] = np.nan
+        values[self.data.exact] = np.nan
         return values
 
 
@@ -61,13 +67,17 @@ class RowsUnderPrior(ABC):
     def _bayes(self, y: Any, columns: Mapping[str, Any]) -> Bayes:
         """For its own rows if `y` is None."""
 
-    def _checked(self, y: Any, columns: Mapping[str, Any]) -> Bayes:
+    def _checked(self, y: Any, columns: Mapping[str, Any]) -> Bayes | PiecewiseBayes:
         if y is None and columns:
             raise InputError(f"{', '.join(columns)} was given without y. Pass the new rows too.")
-        return self._bayes(*from_frame(y, columns))
+        if (source := source_of({"y": y, **columns})) is None:
+            return self._bayes(*from_frame(y, columns))
+        from empbayes.streaming.bayes import for_new_rows
+
+        return for_new_rows(source, lambda piece: self._bayes(*from_frame(piece.pop("y"), piece)))
 
     def posterior_mean(self, y: Any = None, **columns: Any) -> Array:
-        """E[theta | y]."""
+        """E[theta | y]. For Dask rows this and the densities are lazy Dask arrays."""
         return self._checked(y, columns).posterior_mean(self.prior)
 
     def log_density(self, y: Any = None, **columns: Any) -> Array:

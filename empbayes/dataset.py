@@ -15,6 +15,7 @@ from empbayes.arrays import Array, Index, Mask, as_floats, per_row, refuse
 from empbayes.collapsing import collapsed
 from empbayes.denoising.conditional.covariates import Covariates
 from empbayes.errors import InputError, KernelFault, unknown
+from empbayes.frames import refuse_dask
 from empbayes.kernel import Kernel
 from empbayes.labels import Labels
 from empbayes.rows import Rows
@@ -56,6 +57,7 @@ class Dataset:
         cls, kernel: Kernel, y: Any, weights: Any, columns: Mapping[str, Any], keywords: Iterable[str] = ()
     ) -> Dataset:
         """`keywords` are the caller's own, to suggest for a misspelt name."""
+        refuse_dask({"y": y, **columns, "weights": weights})
         labels = Labels.of(y)
         for name, values in {**columns, "weights": weights}.items():
             labels.check_order(name, values)
@@ -122,8 +124,7 @@ class Dataset:
     def to_fit(self) -> Rows:
         """The rows that a prior is learned from, with repeats collapsed."""
         if not self.fitted.any():
-            causes = ", ".join(f"{count} {cause}" for cause, count in self.left_out().items() if count)
-            raise InputError(f"No rows are left to fit: {causes}.")
+            raise nothing_left(self.left_out())
         rows = collapsed(self.select(self.fitted))
         self.kernel.check_together(rows)
         return rows
@@ -161,6 +162,11 @@ class Dataset:
             "with zero error": int(exact.sum()),
             "with zero weight": int((self.noisy & ~exact & (self.rows.weights == 0)).sum()),
         }
+
+
+def nothing_left(left_out: Mapping[str, int]) -> InputError:
+    causes = ", ".join(f"{count} {cause}" for cause, count in left_out.items() if count)
+    return InputError(f"No rows are left to fit: {causes}.")
 
 
 def _weights(weights: Any, noisy: Mask) -> Array:

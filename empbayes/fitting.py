@@ -16,6 +16,7 @@ def fit(y: Any, **arguments: Any) -> Fit:
             are (d, d) or (n, d, d).
         Any other keyword is a per-row column of the kernel, such as `exposure` or `trials`.
         data: a table. y, the noise and weights may then name its columns.
+        Large memory maps, and Dask arrays and frames, are read a piece at a time.
         weights: a weight of 3 is three such rows.
         bounds: (low, high) limits on theta; each is None, a number or one for each coordinate.
     Model, each a name, a dict of `name` and options, or an instance:
@@ -23,7 +24,7 @@ def fit(y: Any, **arguments: Any) -> Fit:
         ("adaptive", "grid", "exemplars", "ridgeline" or an array).
     Solve:
         tol: the gap to reach. max_iter, max_seconds: stop early, and return the fit as it stands.
-        init: an earlier fit or prior to start from, or "l2". seed, device, progress.
+        init: an earlier fit or prior to start from, or "l2". seed, device, threads, progress.
 
     Raises `InputError` for bad input, and `ConvergenceError` if the gap is not reached.
     """

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import copy
-import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,8 @@ import torch
 from empbayes import config, registry
 from empbayes.arrays import Array
 from empbayes.block import is_impossible
-from empbayes.box import Box
 from empbayes.dataset import Dataset
 from empbayes.errors import ConvergenceError, InputError, KernelFault
-from empbayes.frames import from_frame
 from empbayes.kernel import Kernel
 from empbayes.loop import Loop, Solved
 from empbayes.objective import Objective
@@ -30,10 +28,17 @@ from empbayes.result import Fit
 from empbayes.search import FixedSearch, FreeSearch, Peaks, Search
 from empbayes.settings import Settings
 from empbayes.strategy import AtomStrategy
+from empbayes.streaming.arguments import source_of
+from empbayes.streaming.census import Census
+from empbayes.streaming.pieces import Setup
+from empbayes.streaming.problem import StreamedProblem, naming_rows
+from empbayes.streaming.result import StreamedFit
+from empbayes.streaming.source import Source
 from empbayes.threads import single_threaded_libraries
 from empbayes.zooming import ZoomSearch
 
 KEYWORDS = (*config.KEYS, "weights", "bounds", "progress", "data")
+SUSPECT = -1e3  # a mean log-likelihood below this may hide an impossible row
 
 
 class State:
@@ -85,6 +90,11 @@ class MixingModel(ABC):
     def tol(self) -> float:
         return self.settings.tol or self.default_tol
 
+    @property
+    def streams(self) -> bool:
+        """Whether it needs only a few passes over the rows, and nothing else of them."""
+        return self.bins_first and not self.objective.is_quadratic
+
     @staticmethod
     def from_config(source: Mapping[str, Any] | str | os.PathLike[str], **overrides: Any) -> MixingModel:
         """The model that a TOML file or a dict describes. Keywords override its keys."""
@@ -135,21 +145,20 @@ class MixingModel(ABC):
         """Learn the prior from the rows. `columns` describe their noise, as the kernel names them."""
         for key in columns.keys() & config.KEYS:
             raise InputError(f'"{key}" belongs to the model. Give it to from_config, not to its fit.')
-        y, columns = from_frame(y, {**columns, "weights": weights})
-        data = Dataset.check(self.kernel, y, columns.pop("weights"), columns, KEYWORDS)
-        rows, dimension = data.to_fit(), math.prod(data.theta_shape)
-        box = Box.check(bounds, dimension).within(data.kernel.theta_box(dimension))
-        device, rng = torch.device(self.settings.device), np.random.default_rng(self.settings.seed)
-        with single_threaded_libraries(), data.naming_rows():
-            box = self.atoms.reach(box) if data.kernel.locate(rows.take(slice(1))) is None else box
-            with closing(Problem(data.kernel, self.objective, rows, box, device, rng)) as problem:
-                start = self._warm_start(self.settings.init if init is None else init, problem)
-                iterate, history, stopped_by_user = self.solve(problem, start, progress)
-                log_likelihood = _mean_log_likelihood(problem, iterate.prior)
-        order = np.lexsort(iterate.prior.points.T[::-1])
-        atoms = iterate.prior.points[order].reshape(-1, *data.theta_shape)
-        prior = DiscretePrior(atoms, iterate.prior.weights[order], self.kernel)
-        fit = Fit(self, data, prior, log_likelihood * float(problem.rows.weights.sum()), history)
+        settings, arguments = self.settings, {"y": y, **columns, "weights": weights}
+        device = torch.device(settings.device)
+        setup = Setup(self.kernel, self.objective, self.atoms, bounds, device, settings.seed, KEYWORDS)
+        source = source_of(arguments)
+        if source is not None and not self.streams and not source.may_load:
+            raise InputError(
+                'Rows on a cluster need backend "newton" and objective "likelihood". For another, bring '
+                "rows that fit into memory, as with .compute()."
+            )
+        with single_threaded_libraries(settings.threads, device):
+            if source is not None and self.streams:
+                fit, stopped_by_user = self._fit_streamed(source, setup, init, progress)
+            else:
+                fit, stopped_by_user = self._fit_in_memory(setup.check(arguments), setup, init, progress)
         if not fit.converged and not stopped_by_user:
             raise ConvergenceError(
                 f'Backend "{registry.name_of("backend", self)}" stopped at a gap of {fit.gap:.2g}, above '
@@ -157,6 +166,31 @@ class MixingModel(ABC):
                 fit,
             )
         return fit
+
+    def _fit_in_memory(self, data: Dataset, setup: Setup, init: object, progress: bool) -> tuple[Fit, bool]:
+        with setup.problem(data, whole=True) as problem:
+            iterate, history, stopped_by_user = self.solve(problem, self._warm_start(init, problem), progress)
+            total = _mean_log_likelihood(iterate.prior, problem) * float(problem.rows.weights.sum())
+        return Fit(self, data, self._shown(iterate.prior, data.theta_shape), total, history), stopped_by_user
+
+    def _fit_streamed(self, source: Source, setup: Setup, init: object, progress: bool) -> tuple[Fit, bool]:
+        held = source.held()
+        census = Census.take(held, setup)
+        with naming_rows(held, setup), closing(StreamedProblem(held, setup, census)) as problem:
+            iterate, history, stopped_by_user = self.solve(problem, self._warm_start(init, problem), progress)
+            passes = problem.streamed
+            if (mean := passes.mean(passes.log_marginal(iterate.prior))) < SUSPECT:
+                passes.over_pieces(partial(_mean_log_likelihood, iterate.prior), sum)
+        prior, history = (
+            self._shown(iterate.prior, census.theta_shape),
+            tuple(map(problem.recounted, history)),
+        )
+        return StreamedFit(self, source, census, prior, mean * census.weight, history), stopped_by_user
+
+    def _shown(self, prior: DiscretePrior, shape: tuple[int, ...]) -> DiscretePrior:
+        """A solver's prior, in order and in theta's own shape."""
+        order = np.lexsort(prior.points.T[::-1])
+        return DiscretePrior(prior.points[order].reshape(-1, *shape), prior.weights[order], self.kernel)
 
     def solve(self, problem: Problem, init: DiscretePrior | None = None, progress: bool = False) -> Solved:
         """Run the loop on rows that are already checked."""
@@ -178,6 +212,7 @@ class MixingModel(ABC):
         return ZoomSearch(candidates)
 
     def _warm_start(self, init: object, problem: Problem) -> DiscretePrior | None:
+        init = self.settings.init if init is None else init
         if isinstance(init, str):
             return self._rough_fit(init, problem.binned)
         prior = init.prior if isinstance(init, Fit) else init
@@ -199,11 +234,11 @@ class MixingModel(ABC):
             return model.solve(other).iterate.prior
 
 
-def _mean_log_likelihood(problem: Problem, prior: DiscretePrior) -> float:
+def _mean_log_likelihood(prior: DiscretePrior, problem: Problem) -> float:
     passes = problem.passes
     log_marginal = passes.log_marginal(prior)
     mean = passes.mean(log_marginal)
-    if mean < -1e3 and not problem.objective.is_quadratic:
+    if mean < SUSPECT and not problem.objective.is_quadratic:
         for row in np.flatnonzero(is_impossible(passes.gather(log_marginal)))[:1]:
             fault = "is impossible at every atom"
             raise KernelFault(problem.rows.take(slice(row, row + 1)), fault, "Add atoms that can explain it.")

@@ -57,8 +57,10 @@ class Data:
             raise InputError(f"{error} In this command, {named[0]} is {flag_of(named[0])}.") from None
 
 
-def load(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str] = ()) -> Data:
-    """`also` names the columns that the command takes beyond the kernel's own."""
+def load(
+    arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str] = (), table: Table | None = None
+) -> Data:
+    """`also` names the columns that the command takes beyond the kernel's own. `table` replaces the file."""
     import numpy as np
 
     from empbayes.tables import read_numbers
@@ -66,7 +68,8 @@ def load(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str] = ()
     y, given = arguments.y, entries_of(arguments, kernel, also)
     entries = list(dict.fromkeys(name for names in given.values() for name in names))
     side = list(dict.fromkeys([*arguments.covariates, *arguments.groups]))
-    table = _table(arguments, [name for name in entries if name in y or not _is_number(name)] + side)
+    if table is None:
+        table = _table(arguments, [name for name in entries if name in y or not _is_number(name)] + side)
     if len(set(map(table.position, y))) < len(y):
         raise InputError("--y names the same column twice. Name each once.")
     for name in [*side, *(arguments.by or [])]:
@@ -85,7 +88,7 @@ def load(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str] = ()
     sources = {argument: [source(argument, name) for name in entries] for argument, entries in given.items()}
     absent = [column for column in kernel.column_names() if column not in given]
     covariates = {n: _covariate(table, n, n in arguments.groups, numbers.decimal_comma) for n in side}
-    data = Data(table, numbers, np.arange(rows), {}, covariates, sources, absent)
+    data = Data(table, numbers, table.first_row + np.arange(rows), {}, covariates, sources, absent)
     with data.own_names():
         for flag, columns in given.items():
             argument, data.arrays[argument] = as_argument(kernel, flag, stacked(columns), len(y))

@@ -6,12 +6,16 @@ import argparse
 import math
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import empbayes as eb
 from empbayes.command import data, flags, kernel, output
-from empbayes.command.groups import Result, each_group
+from empbayes.command.groups import WHOLE, Groups, Result, each_group
 from empbayes.command.messages import note
 from empbayes.errors import InputError
+
+if TYPE_CHECKING:
+    from empbayes.streaming.result import StreamedFit
 
 HELP = "Estimate the distribution behind a file's estimates."
 PARTS = {
@@ -35,6 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="for truncated counts: predict the new species from X times the effort again (default: 1)",
     )
+    parser.add_argument("--threads", type=int, metavar="N", help="at most this many (default: every core)")
+    parser.add_argument(
+        "--scheduler", metavar="ADDRESS", help="of a Dask cluster that can read the Parquet file"
+    )
     output.add_arguments(parser, "<y>_mean", "rows, atoms, log_likelihood and gap")
 
 
@@ -44,28 +52,45 @@ def run(arguments: argparse.Namespace) -> None:
     species = getattr(model.kernel, "truncated", False) and len(arguments.y) == 1
     if arguments.effort is not None and not species:
         raise InputError("--effort is for one column of counts whose zeros are never seen (--truncated).")
+    from empbayes.command import streamed
+    from empbayes.threads import single_threaded_libraries
+
+    if streamed.is_wanted(arguments, model):
+        file = streamed.StreamedFile(arguments, model.kernel)
+        with file.rows() as rows, file.given.own_names():
+            fit = cast("StreamedFit", model.fit(rows, progress=sys.stderr.isatty())).without_rows()
+        with single_threaded_libraries(model.settings.threads):
+            file.deliver(Groups({WHOLE: file.given.rows}, {WHOLE: Result(fit, {}, _summary(fit, arguments))}))
+        return
     given = data.load(arguments, model.kernel)
     files = output.Output(arguments, given, model.kernel, ["mean"])
 
     def work(part: data.Data, label: str) -> Result:
         fit = model.fit(**part.arrays, progress=sys.stderr.isatty())
         unseen = _unseen(fit, arguments.effort) if species else {}
-        means = {"mean": fit.posterior_mean()} if arguments.out else {}
-        if not arguments.json:
-            return Result(fit, means, f"{fit}\n{UNSEEN.format(**unseen)}" if unseen else str(fit))
-        if not fit.converged:
-            note(f"the fit{f' of {label}' if label else ''} stopped at its limit before converging.")
-        figures = {"atoms": len(fit.prior), "log_likelihood": fit.log_likelihood, "gap": fit.gap, **unseen}
-        return Result(fit, means, {name: v if math.isfinite(v) else None for name, v in figures.items()})
+        with single_threaded_libraries(model.settings.threads):
+            means = {"mean": fit.posterior_mean()} if arguments.out else {}
+        return Result(fit, means, _summary(fit, arguments, label, **unseen))
 
     files.deliver(each_group(given, arguments.by, work))
+
+
+def _summary(
+    fit: eb.Fit, arguments: argparse.Namespace, label: str = WHOLE, **unseen: float
+) -> str | dict[str, Any]:
+    if not arguments.json:
+        return f"{fit}\n{UNSEEN.format(**unseen)}" if unseen else str(fit)
+    if not fit.converged:
+        note(f"the fit{f' of {label}' if label else ''} stopped at its limit before converging.")
+    figures = {"atoms": len(fit.prior), "log_likelihood": fit.log_likelihood, "gap": fit.gap, **unseen}
+    return {name: value if math.isfinite(value) else None for name, value in figures.items()}
 
 
 def _model(arguments: argparse.Namespace) -> eb.MixingModel:
     from empbayes import config
 
     keys = config.read(
-        arguments.config or {}, {part: getattr(arguments, part) for part in ("kernel", *PARTS)}
+        arguments.config or {}, {part: getattr(arguments, part) for part in ("kernel", "threads", *PARTS)}
     )
     if arguments.truncated:
         keys["kernel"] = kernel.truncated(keys.get("kernel"))

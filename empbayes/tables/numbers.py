@@ -10,6 +10,7 @@ from empbayes.errors import InputError, RowError
 from empbayes.tables.table import Table, literal, place
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "none", "missing", ".", "-", "--", "?")
+EXACT = ("double", "bigint", "integer", "smallint", "tinyint")
 DECIMAL_COMMA = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
 MAYBE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 
@@ -32,10 +33,17 @@ def read_numbers(table: Table, names: Sequence[str], decimal_comma: bool = False
 
 def _plain_columns(table: Table, names: Sequence[str]) -> dict[str, NDArray[np.float64]]:
     """Those in which every cell is a number as it stands. Most are, and one scan reads them all."""
-    casts = [f"{as_number(table.text(table.position(name)))} AS n{i}" for i, name in enumerate(names)]
+    casts = [f"{_plain(table, table.position(name))} AS n{i}" for i, name in enumerate(names)]
     found = table.database.sql(f"SELECT {', '.join(casts)} FROM cells").fetchnumpy().values()
     pairs = zip(names, found, strict=True)
     return {name: np.asarray(values, np.float64) for name, values in pairs if not np.ma.is_masked(values)}
+
+
+def _plain(table: Table, position: int) -> str:
+    """A float goes by way of its text, so that 0.1 stays 0.1. Doubles and whole numbers need not."""
+    if table.typed and table.database.sql("FROM cells").types[position].id in EXACT:
+        return f"coalesce(c{position}::DOUBLE, 'nan'::DOUBLE)"
+    return as_number(table.text(position))
 
 
 def _shows_decimal_comma(table: Table, name: str) -> bool:
@@ -62,7 +70,8 @@ def _column(table: Table, name: str, decimal_comma: bool) -> NDArray[np.float64]
         fault = RowError(
             name, "is not a number", _advice(first, decimal_comma), len(bad), (bad[0],), first[:40]
         )
-        raise InputError(fault.reworded(f'Column "{table.names[position].strip()}"', place(bad[0])))
+        where = place(table.first_row + bad[0])
+        raise InputError(fault.reworded(f'Column "{table.names[position].strip()}"', where))
     return np.asarray(values, np.float64)
 
 

@@ -1,7 +1,10 @@
 """Parquet files, whose columns keep their types."""
 
+import glob
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -13,20 +16,56 @@ SIGNATURE = b"PAR1\x15"  # the magic number and the first byte of a page header,
 
 
 def load(path: Path, content: bytes) -> Table:
-    database = connect()
     with tempfile.TemporaryDirectory() as folder:
-        # DuckDB sees only this copy: it would take the user's path for a glob or a URL.
         copy = Path(folder, "rows.parquet")
         copy.write_bytes(content)
-        source = f"read_parquet({literal(str(copy))}, hive_partitioning = false)"
-        try:
-            names = database.sql(f"FROM {source}").columns
-            aliases = ", ".join(f"c{i}" for i in range(len(names)))
-            database.execute(f"CREATE TABLE cells AS FROM {source} AS file({aliases})")
-            schema = database.sql(f"SELECT name FROM parquet_schema({literal(str(copy))})").fetchall()[1:]
-        except duckdb.Error as error:
-            cause = str(error).splitlines()[0].replace(str(copy), str(path))
-            raise InputError(f"Cannot read {path} as Parquet: {cause}") from None
+        return _table(path, copy, "TABLE")
+
+
+def is_plain_file(path: Path) -> bool:
+    """Whether it is Parquet that can be read where it lies: not packed, and not a pipe."""
+    try:
+        if str(path) == "-" or not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(len(SIGNATURE)) == SIGNATURE
+    except OSError:
+        return False
+
+
+def view(path: Path, rows: range | None = None) -> Table:
+    """A table, or some of its rows, whose cells stay in the file until they are asked for."""
+    if rows is None:
+        return _table(path, path, "VIEW")
+    within = f"file_row_number >= {rows.start} AND file_row_number < {rows.stop}"
+    return replace(_table(path, path, "VIEW", within), first_row=rows.start)
+
+
+def scan(*files: Path) -> str:
+    """SQL for the files' rows. DuckDB would take a path as it stands for a glob or a URL."""
+    return f"read_parquet([{', '.join(map(_exactly, files))}], hive_partitioning = false)"
+
+
+def _exactly(file: Path) -> str:
+    return literal(glob.escape(str(file.absolute())))
+
+
+@contextmanager
+def naming_faults(path: Path, file: Path | None = None) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0].replace(str(file or path), str(path))
+        raise InputError(f"Cannot read {path} as Parquet: {cause}") from None
+
+
+def _table(path: Path, file: Path, kind: str, within: str = "true") -> Table:
+    database = connect()
+    with naming_faults(path, file):
+        names = database.sql(f"FROM {scan(file)}").columns
+        aliases = ", ".join(f"c{i}" for i in range(len(names)))
+        database.execute(f"CREATE {kind} cells AS FROM {scan(file)} AS file({aliases}) WHERE {within}")
+        schema = database.sql(f"SELECT name FROM parquet_schema({_exactly(file)})").fetchall()[1:]
     if len(schema) == len(names):  # nothing is nested. DuckDB renames columns that differ only in case
         names = [name for (name,) in schema]
     return Table(path, names, ",", 0, database, typed=True)

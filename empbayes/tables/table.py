@@ -23,6 +23,7 @@ class Table:
     database: duckdb.DuckDBPyConnection
     typed: bool = False  # the columns have Parquet's types; otherwise all are text
     sheet: Sequence[Sequence[Any]] | None = None  # a workbook's own values, by `rowid`
+    first_row: int = 0  # its place in the file, if this is a piece of one
 
     def __len__(self) -> int:
         return int(self.database.sql("SELECT count(*) FROM cells").fetchall()[0][0])

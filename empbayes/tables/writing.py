@@ -1,7 +1,8 @@
 """Write a table back with added columns, all at once or not at all."""
 
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ def write_table(
     try:
         with replacing(path) as draft:
             if kind not in PARQUET | EXCEL:
-                _write_text(table, draft, names, new, decimal_comma)
+                _write_text(table, draft, names, new, decimal_comma, JOINED)
                 return
             own = typed_columns(table, decimal_comma, simple=kind in EXCEL)
             own = [f"known{i}" if f"known{i}" in arrays else column for i, column in enumerate(own)]
@@ -68,6 +69,31 @@ def write_table(
                 excel.write(draft, names, _rows(table, own, new))
     except duckdb.IOException as error:
         raise InputError(f"Cannot write {path}: {error}") from None
+
+
+def write_pieces(
+    whole: Table, path: Path, added: list[str], pieces: Iterable[tuple[Table, Columns]], decimal_comma: bool
+) -> None:
+    """`write_table` for a Parquet table that is too large to hold. Its pieces wait on disk beside `path`."""
+    check_output(whole, path, added)
+    own, new = [f"c{i}" for i in range(len(whole.names))], [f"n{i}" for i in range(len(added))]
+    try:
+        with replacing(path) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as folder:
+            parts: list[Path] = []
+            for table, columns in pieces:
+                parts.append(Path(folder, f"{len(parts)}.parquet"))
+                arrays = map(np.ascontiguousarray, columns.values())
+                table.database.register("added", dict(zip(new, arrays, strict=True)))
+                parquet.write(table, parts[-1], own + new, own + new, JOINED)
+                table.database.close()
+            # With more threads, those that run ahead would hold their rows in memory.
+            whole.database.execute("SET threads = 1")
+            if _kind(path) in PARQUET:
+                parquet.write(whole, draft, whole.names + added, own + new, parquet.scan(*parts))
+            else:
+                _write_text(whole, draft, whole.names + added, new, decimal_comma, parquet.scan(*parts))
+    except duckdb.Error as error:
+        raise InputError(f"Cannot write {path}: {str(error).splitlines()[0]}") from None
 
 
 def _kind(path: Path) -> str:
@@ -83,19 +109,21 @@ def _rows(table: Table, own: list[str], new: list[str]) -> Iterator[tuple[Any, .
             yield *kept[: len(own)], *values[len(own) :]
 
 
-def _write_text(table: Table, draft: Path, names: list[str], new: list[str], decimal_comma: bool) -> None:
+def _write_text(
+    table: Table, draft: Path, names: list[str], new: list[str], decimal_comma: bool, source: str
+) -> None:
     header = [f"nullif({literal(name)}, '')" for name in names]
     cells = [f"nullif({table.text(i)}, '')" for i in range(len(table.names))]
     cells += [f"replace({name}::VARCHAR, '.', ',')" if decimal_comma else f"{name}::VARCHAR" for name in new]
     compression = draft.suffix.lower() if draft.suffix.lower() in COMPRESSED else None
     text = draft.with_name(draft.name + ".text") if compression else draft
     table.database.execute(
-        f"""COPY (SELECT {", ".join(header)} UNION ALL SELECT {", ".join(cells)} FROM {JOINED})
+        f"""COPY (SELECT {", ".join(header)} UNION ALL SELECT {", ".join(cells)} FROM {source})
         TO {literal(str(text))} (FORMAT csv, HEADER false, DELIMITER {literal(_delimiter(table, draft))})"""
     )
     if compression:
-        with text.open("rb") as source, xopen(draft, "wb", threads=0, format=compression[1:]) as packed:
-            shutil.copyfileobj(source, packed)
+        with text.open("rb") as plain, xopen(draft, "wb", threads=0, format=compression[1:]) as packed:
+            shutil.copyfileobj(plain, packed)
 
 
 def _delimiter(table: Table, path: Path) -> str:

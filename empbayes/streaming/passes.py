@@ -1,0 +1,125 @@
+"""The passes over a source: the ordinary ones on each piece, added up by the pieces' weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any, NoReturn
+
+import numpy as np
+from torch import Tensor
+
+from empbayes.arrays import Array, Index
+from empbayes.errors import InputError
+from empbayes.passes import Passes
+from empbayes.prior import DiscretePrior
+from empbayes.problem import Problem
+from empbayes.rows import Rows
+from empbayes.slopes import Slopes
+from empbayes.streaming.pieces import Setup
+from empbayes.streaming.source import Piece, Source
+from empbayes.streaming.stand_in import joined
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A use of `Passes`, to be made on each piece. It stands for per-row values, so that none are kept."""
+
+    name: str
+    arguments: tuple[Any, ...] | None = None  # None for a property
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def on(self, passes: Passes) -> Any:
+        def value(argument: Any) -> Any:
+            return argument.on(passes) if isinstance(argument, Call) else argument
+
+        member = getattr(passes, self.name)
+        if self.arguments is None:
+            return member
+        return member(*map(value, self.arguments), **{name: value(v) for name, v in self.options.items()})
+
+
+class StreamedPasses:
+    """`Passes`, with a `Call` for each `PerRow`. `admit` gives the indices by which a solver knows rows."""
+
+    log_peak, zeros = Call("log_peak"), Call("zeros")
+
+    def __init__(self, source: Source, setup: Setup, weight: float, admit: Callable[[Rows], Index]) -> None:
+        self._source, self._setup, self._weight, self._admit = source, setup, weight, admit
+        self._marginals: Callable[..., Call] = lru_cache(maxsize=8)(_log_marginal)
+        self.mean: Callable[[Call], float] = lru_cache(maxsize=8)(self._mean)
+
+    def over_pieces(self, work: Callable[[Problem], Any], combine: Callable[[list[Any]], Any]) -> Any:
+        return self._source.total(partial(_on_piece, self._setup, work), combine)
+
+    def _means(self, name: str, *arguments: Any, **options: Any) -> list[Array]:
+        sums = self.over_pieces(partial(_sums, Call(name, arguments, options)), _added)
+        return [total / self._weight for total in sums]
+
+    def log_marginal(self, prior: DiscretePrior, **options: Any) -> Call:
+        return self._marginals(prior, **options)
+
+    def each(self, function: Callable[..., Tensor], *per_row: Call) -> Call:
+        return Call("each", (function, *per_row))
+
+    def _mean(self, per_row: Call) -> float:
+        return float(self._means("mean", per_row)[0])
+
+    def heights(self, points: Array, *arguments: Any, **options: Any) -> Array:
+        return self._means("heights", points, *arguments, **options)[0]
+
+    def slopes(self, points: Array, *arguments: Any, **options: Any) -> Slopes:
+        value, gradient, hessian, precision = self._means("slopes", points, *arguments, **options)
+        return Slopes(value, gradient, hessian, precision / value[:, None, None])
+
+    def gram(self, points: Array, *arguments: Any, **options: Any) -> tuple[Array, Array]:
+        heights, gram = self._means("gram", points, *arguments, **options)
+        return heights, gram
+
+    def largest(self, per_row: Call, count: int, **options: Any) -> tuple[Index, Array]:
+        if count < 1:
+            return np.empty(0, np.intp), np.empty(0)
+        work = partial(_largest, Call("largest", (per_row, count), options))
+        rows, scores = self.over_pieces(work, partial(_best, count))
+        index = self._admit(rows)
+        return index, scores[: len(index)] / self._weight
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise InputError("This backend or objective needs a value for each row in memory. Use the defaults.")
+
+    matrices = gather = posterior_mean = _refuse
+
+
+def _log_marginal(prior: DiscretePrior, **options: Any) -> Call:
+    return Call("log_marginal", (DiscretePrior.on(prior.points, prior.weights),), options)
+
+
+def _on_piece(setup: Setup, work: Callable[[Problem], Any], piece: Piece) -> Any:
+    data = setup.check(piece)
+    if not data.fitted.any():
+        return None
+    with setup.problem(data) as problem:
+        return work(problem)
+
+
+def _sums(call: Call, problem: Problem) -> list[Array]:
+    means = call.on(problem.passes)
+    if isinstance(means, Slopes):  # its metric is a ratio of two means
+        means = means._replace(metric=means.metric * means.value[:, None, None])
+    return [problem.rows.weights.sum() * mean for mean in (means if isinstance(means, tuple) else [means])]
+
+
+def _added(parts: list[list[Array]]) -> list[Array]:
+    return [sum(rest, first) for first, *rest in zip(*parts, strict=True)]
+
+
+def _largest(call: Call, problem: Problem) -> tuple[Rows, Array]:
+    index, scores = call.on(problem.passes)
+    return problem.rows.take(index), scores * problem.rows.weights.sum()
+
+
+def _best(count: int, parts: list[tuple[Rows, Array]]) -> tuple[Rows, Array]:
+    scores = np.concatenate([part[1] for part in parts])
+    top = np.argsort(-scores)[:count]
+    return joined([part[0] for part in parts]).take(top), scores[top]

@@ -1,0 +1,58 @@
+"""From a piece to its checked rows, and to the ordinary problem on them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from empbayes.box import Box
+from empbayes.collapsing import collapsed
+from empbayes.dataset import Dataset
+from empbayes.frames import from_frame
+from empbayes.kernel import Kernel
+from empbayes.objective import Objective
+from empbayes.problem import Problem
+from empbayes.strategy import AtomStrategy
+from empbayes.streaming.source import Piece
+
+
+def checked(kernel: Kernel, piece: Piece, keywords: tuple[str, ...] = ()) -> Dataset:
+    y, columns = from_frame(piece["y"], {name: values for name, values in piece.items() if name != "y"})
+    return Dataset.check(kernel, y, columns.pop("weights", None), columns, keywords)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What makes a problem of some rows. It is small, and travels with each task."""
+
+    kernel: Kernel
+    objective: Objective
+    atoms: AtomStrategy
+    bounds: Any
+    device: torch.device
+    seed: int
+    keywords: tuple[str, ...]
+
+    def check(self, piece: Piece) -> Dataset:
+        return checked(self.kernel, piece, self.keywords)
+
+    def box(self, data: Dataset) -> Box:
+        dimension = math.prod(data.theta_shape)
+        box = Box.check(self.bounds, dimension).within(data.kernel.theta_box(dimension))
+        return self.atoms.reach(box) if data.kernel.locate(data.rows.take(slice(1))) is None else box
+
+    @contextmanager
+    def problem(self, data: Dataset, whole: bool = False) -> Iterator[Problem]:
+        """The rows must be fit to learn from only if they are the `whole` of the data."""
+        rows = data.to_fit() if whole else collapsed(data.select(data.fitted))
+        rng = np.random.default_rng(self.seed)
+        with data.naming_rows():
+            problem = Problem(data.kernel, self.objective, rows, self.box(data), self.device, rng)
+            try:
+                yield problem
+            finally:
+                problem.close()

@@ -1,0 +1,86 @@
+"""A problem whose passes run over a source, and whose rows in memory only stand for the source's."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import cast
+
+import numpy as np
+
+from empbayes.arrays import Index
+from empbayes.errors import InputError, KernelFault, RowError
+from empbayes.loop import Record
+from empbayes.objective import Iterate
+from empbayes.passes import Passes
+from empbayes.prior import DiscretePrior
+from empbayes.problem import Problem
+from empbayes.rows import Rows
+from empbayes.streaming.census import Census
+from empbayes.streaming.passes import StreamedPasses
+from empbayes.streaming.pieces import Setup
+from empbayes.streaming.source import Piece, Source
+from empbayes.streaming.stand_in import distinct, joined
+
+GUESTS = 6000
+
+
+class StreamedProblem(Problem):
+    """`rows` is the stand-in and then some places for guests: true rows that a search wants to start from."""
+
+    def __init__(self, source: Source, setup: Setup, census: Census) -> None:
+        assert census.stand_in is not None
+        kernel, objective, box, device = census.kernel, setup.objective, census.box, setup.device
+        rng = np.random.default_rng(setup.seed)
+        near = Problem(kernel, objective, distinct(census.stand_in.rows), box, device, rng)
+        places = near.rows.take(np.arange(min(GUESTS, census.rows)) % len(near.rows))
+        places = replace(places, weights=np.full(len(places), census.lightest / len(places)))
+        super().__init__(kernel, objective, joined([near.rows, places]), box, device, rng)
+        self._first_guest, self._count = len(near.rows), census.rows
+        self.streamed = StreamedPasses(source, setup, census.weight, self._admit)
+        self.passes, self.binned = cast(Passes, self.streamed), self.on(near.binned.rows)
+        if census.stand_in.is_sample:
+            self.at = lru_cache(maxsize=4)(partial(_unsketched, objective.bind(self)))
+
+    def _admit(self, guests: Rows) -> Index:
+        """The guests replace the last ones in place, since a caller may already hold `centres`."""
+        index = np.arange(self._first_guest, len(self.rows))[: len(guests)]
+        guests, rows = guests.take(slice(len(index))), self.rows
+        pairs = [(rows.y, guests.y), (rows.centres, guests.centres), (rows.widths, guests.widths)]
+        pairs += [(rows.columns[name], new) for name, new in guests.columns.items() if name in rows.columns]
+        pairs += [(self.centres, self.kernel.confine(guests, guests.centres, self.bounds))]
+        for values, new in pairs:
+            if len(values) == len(rows):
+                values[index] = new
+        return index
+
+    def recounted(self, record: Record) -> Record:
+        """With the true number of rows, if it is of an exact round."""
+        return record._replace(rows=self._count) if record.rows == len(self.rows) else record
+
+
+def _unsketched(at: Callable[[DiscretePrior], Iterate], prior: DiscretePrior) -> Iterate:
+    """A sample that was drawn before any prior was known lacks the rows that light atoms rest on."""
+    iterate = at(prior)
+    iterate.__class__ = type("Unsketched", (type(iterate),), {"sketch": vars(Iterate)["sketch"]})
+    return iterate
+
+
+@contextmanager
+def naming_rows(source: Source, setup: Setup) -> Iterator[None]:
+    """Look among the source's rows for one that a kernel failed on in the stand-in."""
+    try:
+        yield
+    except KernelFault as fault:
+        source.total(partial(_look, setup, fault.row, fault.fault, fault.advice), lambda _: None)
+        raise InputError(str(fault)) from None
+
+
+def _look(setup: Setup, row: Rows, fault: str, advice: str, piece: Piece) -> None:
+    try:
+        with setup.check(piece).naming_rows():
+            raise KernelFault(row, fault, advice)
+    except RowError:
+        raise
+    except InputError:
+        return
