@@ -26,6 +26,7 @@ from empbayes.noise.support import support_box
 from empbayes.rows import Rows
 
 if TYPE_CHECKING:
+    from empbayes.certifying.enclosure import Enclosure
     from empbayes.overlap import Overlap
 
 
@@ -168,6 +169,13 @@ class Kernel(ABC):
     def block(self, rows: Rows, device: torch.device) -> Block:
         """The rows on the device. Their weights are their shares of the whole."""
         return PairwiseBlock(self, rows, device)
+
+    def enclosure(self, rows: Rows, device: torch.device) -> Enclosure:
+        """Proven bounds on the rows' likelihoods over boxes, for `Fit.certify`."""
+        raise InputError(
+            "certify() has no bounds for this kernel. It takes normal noise in up to three dimensions, and "
+            "poisson, binomial or negative_binomial counts in one. Use fit.gap, which comes from a search."
+        )
 
     def is_conjugate(self, link: Link) -> bool:
         """Whether `tilter` has a closed form for normals seen through this link."""

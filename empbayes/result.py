@@ -11,6 +11,8 @@ import numpy as np
 
 from empbayes import config, registry
 from empbayes.bayes import Bayes, RowsUnderPrior
+from empbayes.box import Box
+from empbayes.certifying.entry import bracket_gap
 from empbayes.dataset import Dataset, Layout
 from empbayes.errors import InputError
 from empbayes.loop import Record
@@ -48,10 +50,11 @@ class Fit(RowsUnderPrior, Saveable):
     prior: DiscretePrior
     log_likelihood: float
     history: tuple[Record, ...]
+    bounds: Box | None = None  # on theta; None for the whole of the kernel's support
 
     @property
     def gap(self) -> float:
-        """How much better, per row, any prior on the allowed atoms could be."""
+        """How much better, per row, any prior on the allowed atoms could be, as found by a search."""
         return self.history[-1].gap
 
     @property
@@ -77,6 +80,14 @@ class Fit(RowsUnderPrior, Saveable):
             tuple(f"{count:,} {cause}" for cause, count in data.left_out().items() if count),
             data.layout,
         )
+
+    def certify(self, tol: float = 1e-6, max_seconds: float | None = None) -> float:
+        """A proven bound on how much higher, per row, the log-likelihood of any prior within the bounds is.
+
+        It exceeds the true gap by at most `tol` and an allowance for rounding. After `max_seconds` the bound
+        reached so far is returned, which is looser and still proven.
+        """
+        return bracket_gap(self, tol, max_seconds).upper
 
     def unseen(self) -> float:
         """For truncated counts, a lower bound on the species missed. No data can give an upper one."""

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from empbayes.arrays import Array, Mask, check_flag, refuse
+from empbayes.certifying.counts import CountEnclosure
+from empbayes.certifying.enclosure import Enclosure
 from empbayes.noise.scalar import ScalarKernel
 from empbayes.rows import Rows
 
@@ -51,6 +53,20 @@ class CountKernel(ScalarKernel):
     @abstractmethod
     def draw(self, theta: Array, rng: np.random.Generator, *args: Any, **columns: Any) -> Any:
         """Untruncated counts."""
+
+    def log_growth(
+        self, y: Tensor, low: Tensor, high: Tensor, v: Tensor, *args: Any, **columns: Any
+    ) -> Tensor:
+        """The most that `log_mass`'s real part rises from x to x + iu, for low ≤ x ≤ high and |u| ≤ v.
+
+        A kernel that gives it can be certified. It must be an exponential family with mean effort × theta.
+        """
+        raise NotImplementedError
+
+    def enclosure(self, rows: Rows, device: torch.device) -> Enclosure:
+        if type(self).log_growth is CountKernel.log_growth:
+            return super().enclosure(rows, device)
+        return CountEnclosure(self, rows, device)
 
     def log_varying(self, y: Tensor, theta: Tensor, **columns: Tensor) -> Tensor:
         values = self.log_mass(y, theta, **columns)
@@ -151,6 +167,11 @@ def deviance(count: Tensor, rate: Tensor, exposure: Tensor) -> Tensor:
         return torch.addcmul(torch.addcmul(offset, count, rate.log()), exposure, rate, value=-1)
     ratio = rate * (exposure / scale)
     return torch.addcmul(count * ratio.log(), scale, ratio - count / scale, value=-1)
+
+
+def power_growth(power: Tensor, x: Tensor, v: Tensor) -> Tensor:
+    """log |(x + iv) ** power / x ** power|."""
+    return power / 2 * (v / x).square().log1p()
 
 
 def poisson_peak(count: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from empbayes.arrays import Array, refuse
-from empbayes.noise.counts import CountKernel, check_counts, deviance, poisson_peak
+from empbayes.noise.counts import CountKernel, check_counts, deviance, poisson_peak, power_growth
 
 
 class Binomial(CountKernel):
@@ -32,6 +32,9 @@ class Binomial(CountKernel):
     def mass_derivatives(self, y: Tensor, theta: Tensor, trials: Tensor) -> tuple[Tensor, Tensor]:
         up, down, failures = 1 / theta, 1 / (1 - theta), trials - y
         return (y * up).addcmul_(failures, -down), (y * -(up**2)).addcmul_(failures, -(down**2))
+
+    def log_growth(self, y: Tensor, low: Tensor, high: Tensor, v: Tensor, trials: Tensor) -> Tensor:
+        return power_growth(y, low, v) + power_growth(trials - y, 1 - high, v)
 
     def variance(self, mean: Array, trials: Array) -> Array:
         return mean * (1 - mean / trials)

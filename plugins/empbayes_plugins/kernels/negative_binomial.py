@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from empbayes.arrays import Array, refuse
-from empbayes.noise.counts import CountKernel
+from empbayes.noise.counts import CountKernel, power_growth
 
 LEAST_DISPERSION = 1e-7  # the log-gamma terms cancel below it, so less counts as this much
 
@@ -36,6 +36,12 @@ class NegativeBinomial(CountKernel):
         shifted = theta + size / exposure
         up, down = y / theta, (y + size) / shifted
         return up - down, down / shifted - up / theta
+
+    def log_growth(
+        self, y: Tensor, low: Tensor, high: Tensor, v: Tensor, dispersion: Tensor, exposure: Tensor
+    ) -> Tensor:
+        # Of (t / (t + shift)) ** y. The other factor, (t + shift) ** -size, only shrinks off the real line.
+        return power_growth(y, low, v) - power_growth(y, low + _size(dispersion) / exposure, v)
 
     def variance(self, mean: Array, dispersion: Array, exposure: Array) -> Array:
         return mean + dispersion * mean**2

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from empbayes.arrays import Array
-from empbayes.noise.counts import CountKernel, deviance, poisson_peak
+from empbayes.noise.counts import CountKernel, deviance, poisson_peak, power_growth
 
 
 class Poisson(CountKernel):
@@ -26,6 +26,9 @@ class Poisson(CountKernel):
     def mass_derivatives(self, y: Tensor, theta: Tensor, exposure: Tensor) -> tuple[Tensor, Tensor]:
         ratio = y / theta
         return ratio - exposure, ratio / -theta
+
+    def log_growth(self, y: Tensor, low: Tensor, high: Tensor, v: Tensor, exposure: Tensor) -> Tensor:
+        return power_growth(y, low, v)
 
     def variance(self, mean: Array, exposure: Array) -> Array:
         return mean
