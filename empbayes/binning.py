@@ -37,13 +37,18 @@ def matching_points(table: Array, weights: Array, labels: Index) -> tuple[Array,
         for later in range(axis + 1, axes):  # Gram–Schmidt: a Cholesky factor for every bin at once
             direction[:, later] = mean(along * residuals[later]) / variance
             residuals[later] = residuals[later] - along * direction[labels, later]
-        lean = mean(square * along) / variance / 2
-        half = np.sqrt(lean**2 + axes * variance)
-        for side in (-1, 1):
-            points.append((centres + direction * (lean + side * half)[:, None])[crowded])
-            shares.append((totals * (half - side * lean) / (2 * axes * half))[crowded])
+        for offset, share in zip(*gauss_points(variance, mean(square * along), axes), strict=True):
+            points.append((centres + direction * offset[:, None])[crowded])
+            shares.append((totals * share)[crowded])
     used = np.concatenate(shares) > 0
     return np.concatenate(points)[used], np.concatenate(shares)[used]
+
+
+def gauss_points(variance: Array, third: Array, axes: int) -> tuple[Array, Array]:
+    """The offsets and shares, both (2, bins), of two points that supply these central moments on one axis."""
+    lean, sides = third / variance / 2, np.array([[-1], [1]])
+    half = np.sqrt(lean**2 + axes * variance)
+    return lean + sides * half, (half - sides * lean) / (2 * axes * half)
 
 
 def representatives(rows: Rows) -> Rows | None:

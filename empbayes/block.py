@@ -4,7 +4,9 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import reduce
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +17,7 @@ LOG2_E = 1 / math.log(2)
 # Ratios are held within 2^±400: squares stay finite, and exp2 is many times slower where it underflows.
 LOG2_LIMIT = 400.0
 IMPOSSIBLE = -1e13  # stands for a log-likelihood of minus infinity, so that sums stay finite
-TILE_NUMBERS = 1 << 18
+TILE_NUMBERS, WIDE_TILE = 1 << 18, 1 << 20
 
 _SCRATCH = threading.local()
 
@@ -55,6 +57,15 @@ class Block(ABC):
     def reach(self, depth: float) -> Box | None:
         """A box outside which every row's log-likelihood is over `depth` below its peak, if one is known."""
         return None
+
+    def log_mixture(self, points: Array, weights: Array) -> Tensor:
+        """log Σ_t weight_t p(y_i | t)."""
+        log_weights, parts = self.tensor(np.log(weights))[:, None], []
+        for tile in self.tiles(len(points), WIDE_TILE):
+            terms = self.log_prob(points[tile]).add_(log_weights[tile])
+            top = terms.amax(dim=0)
+            parts.append(bounded_exp(terms.sub_(top)).sum(dim=0).log_().add_(top))
+        return reduce(torch.logaddexp, parts)
 
     def ratios(self, points: Array, log_divisor: Tensor) -> Tensor:
         """p(y_i | t) / divisor_i."""

@@ -15,6 +15,7 @@ from empbayes.search import BINNED_SHARE, Search
 if TYPE_CHECKING:
     from empbayes.model import MixingModel
 
+ROUGH = 0.1
 NEAR = 1e-4  # binned rows would lead a warm start this good further away
 
 
@@ -51,7 +52,10 @@ class Loop:
                 init is not None and search.peaks(problem, problem.at(prior), NEAR, False).gap <= NEAR
             )
             if not nearly_done:
-                prior = self._solve(problem.binned, prior, BINNED_SHARE * model.tol).prior
+                # Coarse bins, as in several dimensions, are not worth solving further than they are right.
+                rough = ROUGH if problem.dimension > 1 and len(problem.widths) > 1 else 0
+                tol = max(BINNED_SHARE * model.tol, rough)
+                prior = self._solve(problem.binned, prior, tol, thorough=not rough).prior
         return self._solve(problem, prior, model.tol)
 
     def stopped_by_user(self) -> bool:
@@ -61,14 +65,14 @@ class Loop:
             return True
         return time.perf_counter() - self._began >= (limits.max_seconds or math.inf)
 
-    def _solve(self, problem: Problem, prior: DiscretePrior, tol: float) -> Iterate:
+    def _solve(self, problem: Problem, prior: DiscretePrior, tol: float, thorough: bool = True) -> Iterate:
         model = self._model
         limit = model.settings.max_iter if model.settings.max_iter is not None else model.default_max_iter
         state, stuck = model.start(problem, prior, self._search.candidates), False
         while True:
             iterate = problem.at(state.prior)
             last = stuck or self._iteration >= limit or self.stopped_by_user()
-            peaks = self._search.peaks(problem, iterate, tol, last)
+            peaks = self._search.peaks(problem, iterate, tol if thorough else tol / 1e3, last)
             self._record(problem, iterate, peaks.gap)
             if last or peaks.gap <= tol:
                 return iterate

@@ -52,6 +52,15 @@ class Iterate(ABC):
     def quadratic(self, points: Array, directions: Array) -> tuple[Array, Array]:
         """h at the points, and the loss's Hessian in the same units, laid out as by `Passes.gram`."""
 
+    @property
+    def sketch(self) -> Iterate:
+        """The same prior on far fewer rows, good enough for curvature and for a first look at peaks."""
+        return self
+
+    @cached_property
+    def atom_heights(self) -> Array:
+        return self.at_atoms.value if "at_atoms" in vars(self) else self.heights(self.prior.points)
+
     def heights(self, points: Array) -> Array:
         """h alone."""
         return self.direction(points).value

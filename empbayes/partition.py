@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from empbayes.arrays import Array, Index
+from empbayes.cells import cell_labels
 from empbayes.rows import Rows
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 SMALL_BLOCK, LARGE_BLOCK, LARGEST_BLOCK = 2048, 8192, 16384
 COMPACT_SPAN, COMPACT_VOLUME = 60.0, 300.0  # in noise widths; within them most atoms matter to every row
+FEWEST_FOR_CLASSES, CLASS_RATIO = 80_000, 1.6
 RADIUS = 6.0  # about how many of its own widths a row matters over
 
 
@@ -35,10 +37,23 @@ def partition(kernel: Kernel, rows: Rows) -> tuple[list[Index | slice], bool]:
                 [centres] if widths.shape[1] == 1 else [centres + side * RADIUS * widths for side in (-1, 1)]
             )
             size = int(np.clip(len(rows) // 32, SMALL_BLOCK, LARGE_BLOCK))
-            return list(_halved(np.concatenate(ends), np.arange(len(rows)), size)), True
+            positions = np.concatenate(ends)
+            return [
+                part for members in _by_width(widths, len(rows)) for part in _halved(positions, members, size)
+            ], True
     largest = max(LARGEST_BLOCK // dimension, SMALL_BLOCK)
     edges = np.linspace(0, len(rows), 2 * -(-len(rows) // (2 * largest)) + 1).astype(int)
     return [slice(start, stop) for start, stop in pairwise(edges)], False
+
+
+def _by_width(widths: Array, rows: int) -> list[Index]:
+    """Very many rows in a plane are first split into classes of like noise, with the rare ones as one."""
+    if widths.shape != (2, rows) or rows < FEWEST_FOR_CLASSES:
+        return [np.arange(rows)]
+    labels = cell_labels(np.rint(np.log(widths.T) / np.log(CLASS_RATIO)))
+    labels = np.where(np.bincount(labels)[labels] < SMALL_BLOCK // 2, 0, labels + 1)
+    order = np.argsort(labels.astype(np.min_scalar_type(labels.max())), kind="stable")
+    return [part for part in np.split(order, np.cumsum(np.bincount(labels))) if len(part)]
 
 
 def _halved(positions: Array, members: Index, size: int) -> list[Index]:

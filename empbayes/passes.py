@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from empbayes.arrays import Array, Index
-from empbayes.block import Block, bounded_exp
+from empbayes.block import WIDE_TILE, Block, bounded_exp
 from empbayes.box import Box
 from empbayes.partition import partition, typical
 from empbayes.prior import DiscretePrior
@@ -29,11 +29,10 @@ PerRow: TypeAlias = list[Tensor]
 Result = TypeVar("Result")
 
 THREADED_PAIRS = 300_000  # below this, waking the threads costs more than they save
-WIDE_TILE = 1 << 20
-NEGLIGIBLE = 25  # a block skips points where every ratio is below the exponential of minus this
+NEGLIGIBLE = 22  # a block skips points where every ratio is below the exponential of minus this
 USUAL_DEFICIT = 18.0  # a marginal is seldom further below its row's peak; if it is, nothing is skipped
 FLOOR = 1e-120  # what is left where every block skips
-NEGLIGIBLE_SQUARE = 1e-11
+NEGLIGIBLE_SQUARE = 1e-9  # for each point; the Gram matrix's diagonal grows with their number
 
 
 class Passes:
@@ -78,23 +77,15 @@ class Passes:
     def log_marginal(self, prior: DiscretePrior) -> PerRow:
         """log f_i(y_i) under the prior."""
 
-        def total(block: Block, points: Array, weights: Array) -> Tensor:
-            log_weights, parts = block.tensor(np.log(weights))[:, None], []
-            for tile in block.tiles(len(points), WIDE_TILE):
-                terms = block.log_prob(points[tile]).add_(log_weights[tile])
-                top = terms.amax(dim=0)
-                parts.append(bounded_exp(terms.sub_(top)).sum(dim=0).log_().add_(top))
-            return reduce(torch.logaddexp, parts)
-
         points, weights = prior.points[prior.weights > 0], prior.weights[prior.weights > 0]
 
         def work(block: Block, result: Tensor) -> Tensor:
             near = self._near(block, points, USUAL_DEFICIT)
             if 0 < len(near) < len(points):
-                result.copy_(total(block, points[near], weights[near]))
+                result.copy_(block.log_mixture(points[near], weights[near]))
                 if (self._peak(block) - result).amax() <= USUAL_DEFICIT:
                     return result
-            return result.copy_(total(block, points, weights))
+            return result.copy_(block.log_mixture(points, weights))
 
         # Results that outlive the pass would fragment the heap if they were allocated among its temporaries.
         return list(self._run(work, len(prior), [torch.empty_like(block.shares) for block in self._blocks]))
@@ -169,7 +160,7 @@ class Passes:
             heights[near] = (ratios @ block.shares).cpu().numpy()
             ratios *= block.shares.sqrt()
             if self._local:
-                large = torch.linalg.vector_norm(ratios, dim=1).square_() > NEGLIGIBLE_SQUARE
+                large = torch.linalg.vector_norm(ratios, dim=1).square_() > NEGLIGIBLE_SQUARE * len(points)
                 near, ratios = near[large.cpu().numpy()], ratios[large]
             moved = near[near < movable]
             if len(moved) and axes:
@@ -178,11 +169,11 @@ class Passes:
                 near = np.append(near, len(points) + moved[:, None] * axes + np.arange(axes))
             return heights, near, _symmetric_product(ratios).cpu().numpy()
 
-        heights, gram = np.zeros(len(points)), np.zeros((size, size))
+        heights, gram = np.zeros(len(points)), torch.zeros(size, size, dtype=torch.float64, device="cpu")
         for part, near, products in self._run(work, size * (1 + size // 50), log_divisor):
             heights += part
-            gram[np.ix_(near, near) if len(near) < size else ...] += products
-        return heights, gram
+            _add_at(gram, near, products)
+        return heights, gram.numpy()
 
     def posterior_mean(self, prior: DiscretePrior, values: Array) -> Array:
         """Each row's posterior mean of `values`, which has a row for each atom."""
@@ -224,6 +215,18 @@ class Passes:
         for members, values in zip(self._members, per_row, strict=True):
             gathered[members] = values.cpu().numpy()
         return gathered
+
+
+def _add_at(matrix: Tensor, index: Index, part: Array) -> None:
+    """matrix[index × index] += part, by whole rows, which is several times quicker than by entries."""
+    if len(index) == len(matrix):
+        matrix += torch.from_numpy(part)
+    elif len(index):
+        places = torch.from_numpy(index)
+        rows = matrix.index_select(0, places).scatter_add_(
+            1, places.expand(len(index), -1), torch.from_numpy(part)
+        )
+        matrix.index_copy_(0, places, rows)
 
 
 def _symmetric_product(matrix: Tensor) -> Tensor:

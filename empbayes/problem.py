@@ -64,6 +64,11 @@ class Problem:
         rows = self.kernel.binned(self.rows) if len(self.rows) >= self.objective.fewest_to_bin else None
         return self if rows is None else self.on(rows)
 
+    @cached_property
+    def draws(self) -> Array:
+        """A uniform number for each row."""
+        return self.rng.random(len(self.rows))
+
     def on(self, rows: Rows) -> Problem:
         """The same problem on rows that stand for these."""
         problem = Problem(self.kernel, self.objective, rows, self.box, self.device, self.rng)

@@ -15,13 +15,15 @@ from empbayes.search import Peaks
 from empbayes.simplex import minimise_on_simplex
 from empbayes.slopes import Axes
 
-MAX_MOVES = 1500  # unknowns in the atoms' moves; past this each atom moves along one line only
+MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves along one line only
 MAX_MOVE = 0.7  # in noise widths
 NEAR = 0.2  # atoms that come this close are merged, if the step still lowers the loss
 
 
 class QuadraticModel:
-    def __init__(self, problem: Problem, iterate: Iterate, new: Peaks, movable: bool) -> None:
+    def __init__(
+        self, problem: Problem, iterate: Iterate, new: Peaks, movable: bool, sketch: bool = False
+    ) -> None:
         self._problem, self._iterate = problem, iterate
         atoms = iterate.prior.points
         self._points = np.concatenate([atoms, new.points])
@@ -34,7 +36,12 @@ class QuadraticModel:
             if atoms.size > MAX_MOVES and problem.dimension > 1:
                 self._axes = _along_newton_line(self._axes)
             directions = self._axes.directions
-        self._heights, self._hessian = iterate.quadratic(self._points, directions)
+        # Curvature from fewer rows costs a step a little of its gain. The slopes must be exact.
+        curved = iterate.sketch if sketch else iterate
+        self._heights, self._hessian = curved.quadratic(self._points, directions)
+        if curved is not iterate:
+            fresh = iterate.heights(new.points) if len(new.points) else np.empty(0)
+            self._heights = np.append(iterate.atom_heights, fresh)
 
     def with_moves(self, damping: float, merge: bool = True) -> DiscretePrior | None:
         """The model's minimum, or None if the loss is no lower there. Damping shortens the moves."""

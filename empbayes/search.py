@@ -14,12 +14,18 @@ from empbayes.climbing import MAX_STEPS, climb
 from empbayes.objective import Iterate
 from empbayes.prior import DiscretePrior
 from empbayes.problem import Problem
+from empbayes.rows import Rows
 
 MAX_STARTS = 12_000
 SPARE_PAIRS = 100_000  # work so small that a search may as well do it
 SCREENED_PAIRS = 20_000_000
+AFFORDABLE_PAIRS = 10_000_000
+FLAT = 0.03  # below this gap, peaks are too low for a sketch of the rows to show
+SETTLED = 1e-3  # nats of the lightest row
+MANY_ATOMS = 150
 MAX_FIRST_ATOMS = 300
 SATURATED = 230.0  # past this the passes may have capped a ratio, so no finite gap is known
+SCREENING_STEPS = 12
 BINNED_SHARE = 0.7  # of the tolerance; the rest is left for the error of the bins
 TELLING_ROW = 0.003  # the least part of a peak that one row must be able to supply to be crossed
 ON_AN_ATOM = 0.15
@@ -66,7 +72,7 @@ class Search(ABC):
 
 
 class FixedSearch(Search):
-    """Looks at every candidate."""
+    """Looks at every candidate; on very many rows, first at those that a sketch of them favours."""
 
     def __init__(self, candidates: Array, unit: Array) -> None:
         super().__init__(candidates)
@@ -77,13 +83,29 @@ class FixedSearch(Search):
         return KDTree(self.candidates / self._unit)
 
     def _nearest(self, problem: Problem, points: Array) -> Array:
-        return np.asarray(self.candidates[self._tree.query(points / self._unit)[1]])
+        return np.asarray(self.candidates[self._places(points)])
+
+    def _places(self, points: Array) -> Index:
+        return np.asarray(self._tree.query(points / self._unit)[1])
 
     def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
-        gaps = iterate.gap(iterate.heights(self.candidates))
+        costly = len(self.candidates) * len(problem.rows) > 10 * AFFORDABLE_PAIRS
+        if costly and not final and (sketch := iterate.sketch) is not iterate:
+            hopeful = sketch.gap(sketch.heights(self.candidates)) > LOST_CAUSE
+            hopeful[self._places(iterate.prior.points)] = True
+            if (peaks := self._among(iterate, np.flatnonzero(hopeful))).gap > tol:
+                return peaks
+        return self._among(iterate, np.arange(len(self.candidates)))
+
+    def _among(self, iterate: Iterate, chosen: Index) -> Peaks:
+        points = self.candidates[chosen]
+        heights = iterate.heights(points)
+        if len(chosen) < len(self.candidates):
+            iterate.atom_heights = heights[np.searchsorted(chosen, self._places(iterate.prior.points))]
+        gaps = iterate.gap(heights)
         high = np.flatnonzero(gaps >= min(gaps.max(), 0))
-        high = high[best_in_cells(self.candidates[high], gaps[high], self._unit[None], self._unit, 0.5)]
-        return Peaks(self.candidates[high], gaps[high], np.tile(self._unit, (len(high), 1)))
+        high = high[best_in_cells(points[high], gaps[high], self._unit[None], self._unit, 0.5)]
+        return Peaks(points[high], gaps[high], np.tile(self._unit, (len(high), 1)))
 
 
 class FreeSearch(Search):
@@ -92,7 +114,8 @@ class FreeSearch(Search):
     def __init__(self, candidates: Array, rng: np.random.Generator) -> None:
         super().__init__(rng.permutation(candidates))
         self._followed, self._followed_widths = candidates[:0], candidates[:0]
-        self._next = 0
+        self._worthwhile: tuple[Rows | None, float, Array] = None, 0.0, candidates[:0]
+        self._next, self._gap = 0, np.inf
         self._searched: Iterate | None = None  # the last to get a full search
 
     def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
@@ -101,15 +124,24 @@ class FreeSearch(Search):
             problem.dimension == 1 and len(self.candidates) <= 4 * spare and problem.binned is problem
         ):
             return self._everywhere(problem, iterate, MAX_STEPS if final else 0, tol)
-        if problem.binned is problem:
-            count = max(len(iterate.prior), spare, 16)
-            starts = [self._some_candidates(count), problem.centres[iterate.neglected_rows(count // 2)[0]]]
-            peaks = self._climb(problem, iterate, starts, 1, tol)
-        else:
-            peaks = self._climb(problem, iterate, [], 0, tol)
-            if peaks.gap <= tol and self._bins_vouch(problem, iterate, tol):
-                return peaks
+        peaks = self._quickly(problem, iterate, max(len(iterate.prior), spare, 16), tol)
+        if problem.binned is not problem and peaks.gap <= tol and self._bins_vouch(problem, iterate, tol):
+            return peaks
+        self._gap = peaks.gap
         return peaks if peaks.gap > tol else self._everywhere(problem, iterate, 3, tol)
+
+    def _quickly(self, problem: Problem, iterate: Iterate, count: int, tol: float) -> Peaks:
+        atoms = iterate.prior.points
+        if problem.binned is not problem and len(atoms) < MANY_ATOMS:
+            return self._climb(problem, iterate, [], 0, tol)
+        starts = [self._some_candidates(count), problem.centres[iterate.neglected_rows(count // 2)[0]]]
+        # With many atoms a step costs far more than a search, and a peak found late costs several steps.
+        between = [_between_neighbours(atoms, problem.unit)] * (len(atoms) >= MANY_ATOMS and self._gap < FLAT)
+        if iterate.sketch is iterate:
+            return self._climb(problem, iterate, starts + between, 1, tol)
+        if problem.dimension > 2:  # peaks there are seldom so low that a sketch hides them
+            starts, between = starts + between, []
+        return self._climb(problem, iterate, [_screened(problem, iterate, starts, False), *between], 0, tol)
 
     def _bins_vouch(self, problem: Problem, iterate: Iterate, tol: float) -> bool:
         """Whether a full search of the binned rows found nothing, and they are as good as the rows."""
@@ -122,14 +154,28 @@ class FreeSearch(Search):
         return self._searched is stand_in or self._everywhere(problem.binned, stand_in, 0, tol).gap <= tol
 
     def _everywhere(self, problem: Problem, iterate: Iterate, steps: int, tol: float) -> Peaks:
-        starts = [self._some_candidates(MAX_STARTS), _between_neighbours(iterate.prior.points, problem.unit)]
+        between = _between_neighbours(iterate.prior.points, problem.unit)
+        rows, loss, starts = self._worthwhile
+        # No row's marginal can have moved by more than a few percent, so hopeless starts still are.
+        if (
+            rows is not problem.rows
+            or abs(iterate.loss - loss) > SETTLED * rows.weights.min() / rows.weights.sum()
+        ):
+            starts = self._all_starts(problem, iterate)
+            self._worthwhile = problem.rows, iterate.loss, starts
+        peaks = self._climb(problem, iterate, [starts, between], steps, tol)
+        self._searched = iterate if peaks.gap <= tol else None
+        return peaks
+
+    def _all_starts(self, problem: Problem, iterate: Iterate) -> Array:
+        starts = [self._some_candidates(MAX_STARTS)]
         if len(self.candidates) > MAX_STARTS:
             starts.append(problem.centres[iterate.neglected_rows(MAX_STARTS // 2)[0]])
         if problem.dimension > 1:
             starts.append(_crossings(problem, iterate))
-        peaks = self._climb(problem, iterate, starts, steps, tol)
-        self._searched = iterate if peaks.gap <= tol else None
-        return peaks
+        if iterate.sketch is not iterate and sum(map(len, starts)) * len(problem.rows) > AFFORDABLE_PAIRS:
+            return _screened(problem, iterate, starts, True)
+        return np.concatenate(starts)
 
     def _some_candidates(self, count: int) -> Array:
         """The next few, in rotation."""
@@ -149,9 +195,29 @@ class FreeSearch(Search):
         iterate.at_atoms = slopes.take(slice(len(atoms)))
         climbers = climb(problem, iterate, points, slopes, steps, tol)
         best = best_in_cells(climbers.points, climbers.gaps, climbers.widths, unit, 0.5)
-        hopeful = best[climbers.gaps[best] > LOST_CAUSE][: 3 * len(atoms) + 16]
+        most = (3 if iterate.sketch is iterate else 2) * len(atoms) + 16
+        hopeful = best[climbers.gaps[best] > LOST_CAUSE][:most]
         self._followed, self._followed_widths = climbers.onward[hopeful], climbers.widths[hopeful]
         return Peaks(climbers.points[best], climbers.gaps[best], climbers.widths[best])
+
+
+def _screened(problem: Problem, iterate: Iterate, starts: list[Array], thorough: bool) -> Array:
+    """The starts worth a look on all the rows, judged by a climb on their sketch.
+
+    Where the function is flatter than the sketch's error, its summits say nothing, so starts stay put too.
+    """
+    sketch, points = iterate.sketch, np.concatenate(starts)
+    slopes = sketch.direction(points)
+    values, widths = sketch.landscape(slopes).value, slopes.widths
+    exact, near = iterate.landscape(iterate.at_atoms), sketch.landscape(sketch.at_atoms)
+    margin = min(4 * np.abs(exact.value - near.value).max() + 0.01, -LOST_CAUSE)
+    spaced = best_in_cells(points, values, widths, problem.unit, 0.4 if problem.dimension == 1 else 0.7)
+    level = points[spaced[values[spaced] > -margin]]
+    found = climb(problem, sketch, points.copy(), slopes, SCREENING_STEPS if thorough else 2, 1e-3 * margin)
+    best = best_in_cells(found.points, found.gaps, found.widths, problem.unit, 0.5)
+    if not thorough:
+        return np.asarray(found.points[best[found.gaps[best] > -margin / 2][: len(exact.value) // 2 + 16]])
+    return np.concatenate([found.points[best[found.gaps[best] > -2 * margin]], level])
 
 
 def _between_neighbours(atoms: Array, unit: Array) -> Array:

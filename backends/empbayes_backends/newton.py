@@ -15,7 +15,7 @@ from empbayes.simplex import minimise_on_simplex
 from empbayes.weights import best_weights
 
 MAX_ATOMS = 10_000
-MAX_IDLE = 12
+MAX_IDLE, SKETCH_IDLE = 12, 4
 LATTICE_STEPS, LATTICE_CELLS = 4, 50  # lattice points in each noise width, and the most widths
 LATTICE_ROWS = 100  # as in a table of counts
 
@@ -58,7 +58,7 @@ class Newton(eb.MixingModel):
             return Damped(iterate.prior, state.damping)
         movable = self.atoms.free and problem.smooth
         iterate = _against_walls(problem, iterate) if movable else iterate
-        model = QuadraticModel(problem, iterate, new, movable)
+        model = QuadraticModel(problem, iterate, new, movable, sketch=state.idle < SKETCH_IDLE)
         prior, damping = None, state.damping
         # Merging can undo a step's gain for ever, so every other idle step leaves the atoms where they are.
         for _ in range(3 if movable and state.idle % 2 == 0 else 0):

@@ -70,7 +70,8 @@ def findings(view: View) -> list[str]:
 
 def _doubts(view: View) -> list[str]:
     """Why a top row's interval can leave out the null while its sign is in doubt."""
-    assert view.posterior and view.null is not None
+    assert view.posterior
+    assert view.null is not None
     top, axis = view.leaders, view.axes[0]
     clear = (top.low > view.null[axis]) | (top.high < view.null[axis])
     if not (view.posterior.lfsr.reshape(view.means.shape)[top.rows, axis][clear] > 0.5).any():

@@ -5,14 +5,17 @@ the current one by more than log sup D a row.
 """
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import closing
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 
 import empbayes as eb
 from empbayes.arrays import Array, Index
+from empbayes.sampling import sampled
 
+FEWEST_SKETCHED, ROWS_PER_ATOM, ROWS_PER_NEED = 10_000, 50, 20
 FAR_OUT = 0.6  # past this |log D|, Newton's model of the logarithm misleads
 
 
@@ -26,6 +29,27 @@ class LikelihoodIterate(eb.Iterate):
         self.prior, self._problem, self._passes = prior, problem, problem.passes
         self.log_marginal = self._passes.log_marginal(prior)
         self.loss = -self._passes.mean(self.log_marginal)
+
+    @property
+    def sketch(self) -> eb.Iterate:
+        return self._smaller or self
+
+    @cached_property
+    def _smaller(self) -> eb.Iterate | None:
+        problem, passes = self._problem, self._passes
+        if problem.binned is not problem:
+            return problem.binned.at(self.prior)
+        count = max(FEWEST_SKETCHED, ROWS_PER_ATOM * len(self.prior))
+        if len(problem.rows) < 2 * count:
+            return None
+        # A row can add to D at most its share times its peak over its marginal.
+        deficits = passes.gather(passes.each(torch.sub, passes.log_peak, self.log_marginal))
+        needs = np.minimum(
+            problem.rows.weights / problem.rows.weights.sum() * np.exp(deficits.clip(max=100)), 1
+        )
+        count = int(np.clip(ROWS_PER_NEED * needs.sum(), count, len(needs) / 2))
+        with closing(problem.on(sampled(problem.rows, needs, count, problem.draws))) as sample:
+            return LikelihoodIterate(sample, self.prior)
 
     def direction(self, points: Array) -> eb.Slopes:
         return self._passes.slopes(points, self.log_marginal)
@@ -54,7 +78,7 @@ class LikelihoodIterate(eb.Iterate):
         """Seed the high peaks with one row's weight and take an EM step, which is exact for a lone atom."""
         high, weights = points[gaps > FAR_OUT], self._problem.rows.weights
         if not len(high):
-            heights = self.at_atoms.value if "at_atoms" in vars(self) else self.heights(self.prior.points)
+            heights = self.atom_heights
             return self.prior if np.abs(np.log(heights)).max() < FAR_OUT else _em_step(self.prior, heights)
         atoms = np.concatenate([self.prior.points, high])
         for share in (1 / len(weights), 0.1 * weights.min() / weights.sum()):

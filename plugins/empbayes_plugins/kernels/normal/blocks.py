@@ -1,5 +1,6 @@
 """The normal log-likelihood on a block: as one matrix product where that is accurate, else by residuals."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -10,24 +11,9 @@ import empbayes as eb
 from empbayes.arrays import Array, Index
 from empbayes.block import LOG2_E, Block, bounded_exp2, joined
 from empbayes.box import Box
-from empbayes.partition import typical
-from empbayes_plugins.kernels.normal.noise import log_height, precision
+from empbayes_plugins.kernels.normal.noise import log_height
 
-MAX_CANCELLATION = 2e5  # the product's terms may be this large: each log-likelihood is then good to 1e-10
-MAX_FEATURES = 48  # the Hessian needs every product of two features
-KEPT_FEATURES = 5  # up to here those products are small enough to keep
-
-
-def normal_block(rows: eb.Rows, device: torch.device) -> Block:
-    matrices, dimension = precision(rows), rows.y.shape[1]
-    diagonal = matrices if matrices.ndim == 2 else matrices.diagonal(axis1=1, axis2=2)
-    centre = typical(rows.y)
-    varying = (
-        0 if len(matrices) == 1 else dimension if matrices.ndim == 2 else dimension * (dimension + 1) // 2
-    )
-    if dimension + varying < MAX_FEATURES and ((rows.y - centre) ** 2 * diagonal).max() < MAX_CANCELLATION:
-        return ProductBlock(rows, device, matrices, centre, np.sqrt(diagonal.max(axis=0)))
-    return ResidualBlock(rows, device, matrices)
+KEPT_FEATURES = 3  # up to here the products of every two features are small enough to keep
 
 
 class NormalBlock(Block):
@@ -77,8 +63,6 @@ class ProductBlock(NormalBlock):
         else:
             self._curvature[1 + dimension :] = basis
         self._kept_products: Tensor | None = None
-        if count <= KEPT_FEATURES:
-            self._kept_products = self._products()
 
     def _expand(self, points: Array) -> tuple[Array, Array]:
         """φ, (points, features), and its gradient, (points, features, d)."""
@@ -89,12 +73,26 @@ class ProductBlock(NormalBlock):
     def log_prob(self, points: Array) -> Tensor:
         return (self.tensor(self._expand(points)[0]) @ self._features).add_(self._constant)
 
-    def _sums(self, expanded: Array, log_divisor: Tensor, table: Tensor) -> Array:
-        """The ratios times a table. The divisor and the change of base ride along in the product."""
+    def _ratios(self, expanded: Array, log_divisor: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """A tile at a time, in one space. The divisor and the change of base ride along in the product."""
         phi = self.tensor(LOG2_E * np.concatenate([expanded, np.ones((len(expanded), 1))], axis=1))
         features = torch.cat([self._features, (self._constant - log_divisor)[None]])
-        tiles = (phi[tile] for tile in self.tiles(len(phi)))
-        return joined([bounded_exp2(torch.mm(x, features, out=self.scratch(len(x)))) @ table for x in tiles])
+        for tile in self.tiles(len(phi)):
+            yield tile, bounded_exp2(torch.mm(phi[tile], features, out=self.scratch(len(phi[tile]))))
+
+    def _sums(self, expanded: Array, log_divisor: Tensor, table: Tensor) -> Array:
+        return joined([ratios @ table for _, ratios in self._ratios(expanded, log_divisor)])
+
+    def log_mixture(self, points: Array, weights: Array) -> Tensor:
+        """Over each row's peak no term overflows, so their largest need not be found."""
+        total, shares = torch.zeros_like(self.shares), self.tensor(weights)
+        for tile, terms in self._ratios(self._expand(points)[0], self._log_peak):
+            total.addmv_(terms.T, shares[tile])
+        return (
+            total.log_().add_(self._log_peak)
+            if total.amin() > 1e-100
+            else super().log_mixture(points, weights)
+        )
 
     def heights(self, points: Array, log_divisor: Tensor) -> Array:
         return self._sums(self._expand(points)[0], log_divisor, self.shares)
@@ -113,7 +111,9 @@ class ProductBlock(NormalBlock):
         if self._kept_products is not None:
             return self._kept_products
         weighted = self._features * self.shares
-        return torch.cat([weighted[f] * self._features[f:] for f in range(len(weighted))])
+        products = torch.cat([weighted[f] * self._features[f:] for f in range(len(weighted))])
+        self._kept_products = products if len(weighted) <= KEPT_FEATURES else None
+        return products
 
     def scores(self, points: Array, directions: Array) -> Tensor:
         return self.tensor((directions * self._scale) @ self._expand(points)[1].mT) @ self._features

@@ -16,7 +16,7 @@ from empbayes_plugins.kernels.normal.noise import precision
 
 MOST_NUMBERS = 3e6
 FAR = 2.0  # squared distance, in the other row's noise, from which a climb may not arrive
-LOWEST = 0.1
+LOWEST, FAINTEST = 0.1, 1e-4
 
 
 class Bumps(NamedTuple):
@@ -43,18 +43,39 @@ def crossings(rows: eb.Rows, heights: Array, count: int, box: Box) -> Array:
     return np.concatenate([confined(bumps.centres, bumps.precisions, box) for bumps in found])
 
 
+def _steadied(precisions: Array) -> Array:
+    return precisions + np.eye(precisions.shape[1]) * (1e-12 * precisions + 1e-290)
+
+
+def _variances(bumps: Bumps) -> Array:
+    """(d, bumps)."""
+    return np.asarray(np.linalg.inv(_steadied(bumps.precisions)).diagonal(axis1=1, axis2=2).T)
+
+
 def _crossed(first: Bumps, second: Bumps, count: int, allowed: np.ndarray | np.bool_) -> Bumps:
-    lags = second.centres - first.centres[:, None]
-    to_first = ((lags @ first.precisions) * lags).sum(axis=2)
-    to_second = ((lags.swapaxes(0, 1) @ second.precisions) * lags.swapaxes(0, 1)).sum(axis=2).T
-    i, j = np.nonzero(allowed & (to_first > FAR) & (to_second > FAR))
-    lags, ours, theirs = lags[i, j, :, None], first.precisions[i], second.precisions[j]
+    # Along any one coordinate, two bumps must both reach the same place.
+    slack = 2 * np.log(first.heights[:, None] * second.heights / (FAINTEST * LOWEST / 2) + 1e-300)
+    allowed = allowed & (first.heights[:, None] + second.heights > LOWEST)
+    for ours, theirs, here, there in zip(
+        *map(_variances, (first, second)), first.centres.T, second.centres.T, strict=True
+    ):
+        allowed &= (there - here[:, None]) ** 2 < slack * (ours[:, None] + theirs)
+    i, j = np.nonzero(allowed)
+    lags, ours, theirs = (
+        (second.centres[j] - first.centres[i])[:, :, None],
+        first.precisions[i],
+        second.precisions[j],
+    )
+    far = (
+        np.minimum(*(np.einsum("na,nab,nb->n", lags[..., 0], each, lags[..., 0]) for each in (ours, theirs)))
+        > FAR
+    )
+    i, j, lags, ours, theirs = (part[far] for part in (i, j, lags, ours, theirs))
     total = ours + theirs
-    steadied = total + np.eye(lags.shape[1]) * (1e-12 * total + (total == 0))
-    move = np.linalg.solve(steadied, theirs @ lags)
+    move = np.linalg.solve(_steadied(total), theirs @ lags)
     heights = first.heights[i] * np.exp(-0.5 * np.abs(move.mT @ ours @ move)[:, 0, 0])
     other = second.heights[j] * np.exp(-0.5 * np.abs((lags - move).mT @ theirs @ (lags - move))[:, 0, 0])
     # A crossing counts only if both bumps have a real part in it.
-    merit = np.where(np.minimum(heights, other) > 1e-4, heights + other, 0)
+    merit = np.where(np.minimum(heights, other) > FAINTEST, heights + other, 0)
     best = np.argsort(-merit)[: min(count, np.count_nonzero(merit > LOWEST))]
     return Bumps(first.centres[i[best]] + move[best, :, 0], total[best], merit[best])
