@@ -16,15 +16,17 @@ import empbayes as eb
 from empbayes.arrays import Array, Index, Mask, shared
 from empbayes.block import Block
 from empbayes.box import Box
+from empbayes.certifying.enclosure import Enclosure
 from empbayes.denoising.link import Link
 from empbayes.denoising.tilting import Tilter
 from empbayes.kernel import Region
 from empbayes.overlap import Overlap
 from empbayes_plugins.kernels.normal.bins import binned
-from empbayes_plugins.kernels.normal.blocks import normal_block
 from empbayes_plugins.kernels.normal.blurred import log_blurred
+from empbayes_plugins.kernels.normal.choosing import normal_block
 from empbayes_plugins.kernels.normal.confine import confined
 from empbayes_plugins.kernels.normal.crossings import crossings
+from empbayes_plugins.kernels.normal.enclosure import normal_enclosure
 from empbayes_plugins.kernels.normal.noise import check_noise, precision
 from empbayes_plugins.kernels.normal.overlap import NormalOverlap
 from empbayes_plugins.kernels.normal.tilter import NormalTilter
@@ -112,6 +114,9 @@ class Normal(eb.Kernel):
 
     def block(self, rows: eb.Rows, device: torch.device) -> Block:
         return normal_block(rows, device)
+
+    def enclosure(self, rows: eb.Rows, device: torch.device) -> Enclosure:
+        return normal_enclosure(rows, device)
 
     def forgetting(self, rows: eb.Rows, missing: Mask) -> eb.Rows:
         return replace(rows, columns={"se": np.where(missing[:, None], np.inf, rows.columns["se"])})
