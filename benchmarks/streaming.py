@@ -59,7 +59,6 @@ def from_parquet(rows: int, folder: Path) -> None:
         database.execute("SELECT setseed(0)")
         database.execute(f"COPY (SELECT range AS id, {y} AS y FROM range({rows})) TO '{path}'")
     words = "-m", "empbayes", "fit", path, "--y", "y", "--se", "1", "--json"
-    measure("Parquet", *words)
     measure("Parquet with --out", *words, "--out", folder / "out.parquet")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import pickle
 
 import dask.array as da
 import dask.dataframe as dd
@@ -153,10 +154,10 @@ def test_bad_rows_are_refused_by_their_true_number(mapped, local, kind):
 def test_a_streamed_fit_saves_and_plots_but_holds_no_rows(mapped, tmp_path):
     fit = eb.fit(mapped(Y), se=1)
     fit.save(tmp_path / "fit.ebm")
-    assert repr(eb.load(tmp_path / "fit.ebm")) == repr(fit)
+    assert repr(eb.load(tmp_path / "fit.ebm")) == repr(fit) == repr(pickle.loads(pickle.dumps(fit)))
     fit.plot("convergence")
     with pytest.raises(eb.InputError, match="streamed"):
-        _ = fit.data
+        fit.certify()
 
 
 def test_dask_series_frames_and_unknown_lengths(local):

@@ -33,18 +33,16 @@ def source_of(arguments: Piece) -> Source | None:
     """None for rows that are in memory, or few enough to be put there."""
     if isinstance(arguments["y"], Source):
         return arguments["y"]
-    if not any(is_dask(values) or _map_of(values) is not None for values in leaves(arguments)):
+    if not any(is_dask(values) or _is_large_map(values) for values in leaves(arguments)):
         return None
     shared, arrays = _split(arguments)
     if any(map(is_dask, arrays.values())):
         from empbayes.streaming.cluster import from_collections
 
         return from_collections(shared, arrays)
-    if all(_map_of(values) is None for values in arrays.values()):
+    if not any(map(_is_large_map, arrays.values())):
         return None
     y = arrays.get(("y",), next(iter(arrays.values())))
-    if np.size(y) <= source.MOST_LOADED:
-        return None
 
     def read(start: int, stop: int) -> Piece:
         return shared.with_rows({key: _copied(values, start, stop) for key, values in arrays.items()})
@@ -86,6 +84,10 @@ def _split(arguments: Piece) -> tuple[Shared, dict[Key, Any]]:
         else:
             arrays |= {("data", name): data[name] for name in names}
     return Shared(shared), arrays
+
+
+def _is_large_map(values: Any) -> bool:
+    return _map_of(values) is not None and values.size > source.MOST_LOADED
 
 
 def _map_of(values: Any) -> Any:

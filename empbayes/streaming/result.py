@@ -58,5 +58,9 @@ class StreamedFit(Fit):
     def without_rows(self) -> LoadedFit:
         return LoadedFit(self.prior, self.log_likelihood, self.history, self.outline)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled map would be all its rows."""
+        return LoadedFit, (self.prior, self.log_likelihood, self.history, self.outline)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         self.without_rows().save(path)

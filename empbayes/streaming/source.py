@@ -17,7 +17,7 @@ Piece: TypeAlias = dict[str, Any]  # the data arguments of `fit`, y among them, 
 Result = TypeVar("Result")
 
 PIECE_NUMBERS = 1 << 19  # of y
-MOST_LOADED = 1 << 22  # numbers of y. A file with no more is read whole, which is faster
+MOST_LOADED = 1 << 22  # numbers. A map or a file with no more is read whole, which is faster
 FAN_IN = 8
 
 
