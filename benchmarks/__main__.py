@@ -6,7 +6,7 @@ import platform
 import sys
 
 from benchmarks import measure
-from benchmarks.cases import CASES, Case
+from benchmarks.cases import CASES, SURVEYS, Case
 from benchmarks.measure import Measure
 
 HEADINGS = [
@@ -24,9 +24,9 @@ HEADINGS = [
 
 
 def main() -> None:
-    known = {case.name: case for case in CASES}
+    known = {case.name: case for case in CASES + SURVEYS}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time empbayes beside mixsqp.")
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: all of {', '.join(known)}")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(known)}")
     parser.add_argument("--no-peer", action="store_true", help="time empbayes alone")
     arguments = parser.parse_args()
     for name in arguments.cases:
@@ -45,7 +45,7 @@ def main() -> None:
     print(f"{cores} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}\n")
     _print_row(HEADINGS)
     _print_row(["---"] + ["--:"] * (len(HEADINGS) - 1))
-    for case in map(known.__getitem__, arguments.cases or known):
+    for case in map(known.__getitem__, arguments.cases or [case.name for case in CASES]):
         ours = measure.ours(case)
         peer = measure.mixsqp(case.workload, case.rows, case.grid) if with_peer and case.grid else None
         _print_row(_cells(case, ours, peer))

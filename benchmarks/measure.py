@@ -20,6 +20,7 @@ from benchmarks.cases import Case
 CHECK = Path(__file__).resolve().parents[2] / "shared" / "check"
 SIMULATED = "simulate:"  # a workload named so is a prior of `eb.simulate`; any other is the referee's
 FEWEST_CALLS, MOST_CALLS, ENOUGH_SECONDS = 3, 25, 2.0
+LONG_SECONDS = 15.0  # a first call this long is the only one
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,11 @@ def _ours(case: Case) -> Measure:
     import empbayes as eb
 
     data = _data(case.workload, case.rows)
+    start = time.perf_counter()
     prior = eb.fit(**data, **case.options).prior
+    first = time.perf_counter() - start
+    if first > LONG_SECONDS:
+        return _judged(data, prior.atoms, prior.weights, first, resource.RUSAGE_SELF)
     times: list[float] = []
     while len(times) < FEWEST_CALLS or (len(times) < MOST_CALLS and sum(times) < ENOUGH_SECONDS):
         start = time.perf_counter()

@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 
 
 class Bayes:
-    def __init__(self, data: Dataset, device: str | torch.device = "cpu") -> None:
-        self.data, self.device, self._passes = data, device, None
+    def __init__(self, data: Dataset, device: str | torch.device = "cpu", threads: int | None = None) -> None:
+        self.data, self.device, self.threads, self._passes = data, device, threads, None
         if data.noisy.any():
             rows = data.select(data.noisy)
-            with single_threaded_libraries():
+            with single_threaded_libraries(self.threads, self.device):
                 self._passes = Passes(
                     data.kernel, replace(rows, weights=np.ones(len(rows))), torch.device(device)
                 )
@@ -40,7 +40,7 @@ class Bayes:
         data = self.data
         means = np.tile(prior.mean.reshape(-1), (len(data.rows), 1))
         if self._passes is not None:
-            with single_threaded_libraries(), data.naming_rows():
+            with single_threaded_libraries(self.threads, self.device), data.naming_rows():
                 means[data.noisy] = self._passes.posterior_mean(prior, prior.points)
         if data.known is not None:
             means = np.where(np.isnan(data.known), means, data.known)
@@ -51,7 +51,7 @@ class Bayes:
         self.data.check_prior_shape(prior.shape)
         values = np.full(len(self.data.rows), np.nan)
         if self._passes is not None:
-            with single_threaded_libraries(), self.data.naming_rows():
+            with single_threaded_libraries(self.threads, self.device), self.data.naming_rows():
                 values[self.data.noisy] = self._passes.gather(self._passes.log_marginal(prior))
         values[is_impossible(values)] = -np.inf
         values[self.data.exact] = np.nan

@@ -162,6 +162,10 @@ class Kernel(ABC):
         pairs = np.column_stack(np.triu_indices(min(len(rows), int((2 * count) ** 0.5)), 1))
         return bounds.clip(self.pooled(rows, pairs, np.full(pairs.shape, 0.5)))
 
+    def condensed(self, rows: Rows) -> Rows:
+        """Fewer rows, if there are some whose likelihood is the same to rounding."""
+        return rows
+
     def binned(self, rows: Rows) -> Rows | None:
         """Far fewer rows with nearly the same likelihood, to solve first. None if there are none."""
         return representatives(rows)

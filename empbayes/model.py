@@ -171,7 +171,8 @@ class MixingModel(ABC):
         with setup.problem(data, whole=True) as problem:
             iterate, history, stopped_by_user = self.solve(problem, self._warm_start(init, problem), progress)
             total = _mean_log_likelihood(iterate.prior, problem) * float(problem.rows.weights.sum())
-        return Fit(self, data, self._shown(iterate.prior, data.theta_shape), total, history), stopped_by_user
+        prior = self._shown(iterate.prior, data.theta_shape)
+        return Fit(self, data, prior, total, history, problem.bounds), stopped_by_user
 
     def _fit_streamed(self, source: Source, setup: Setup, init: object, progress: bool) -> tuple[Fit, bool]:
         held = source.held()

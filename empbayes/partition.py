@@ -16,14 +16,15 @@ if TYPE_CHECKING:
 
 SMALL_BLOCK, LARGE_BLOCK, LARGEST_BLOCK = 2048, 8192, 16384
 COMPACT_SPAN, COMPACT_VOLUME = 60.0, 300.0  # in noise widths; within them most atoms matter to every row
-FEWEST_FOR_CLASSES, CLASS_RATIO = 80_000, 1.6
+FEWEST_FOR_CLASSES, CLASS_RATIO, CLASS_BLOCK = 80_000, 1.6, 16384
 RADIUS = 6.0  # about how many of its own widths a row matters over
 
 
-def partition(kernel: Kernel, rows: Rows) -> tuple[list[Index | slice], bool]:
+def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Index | slice], bool]:
     """The members of each block, and whether they are neighbours.
 
-    Blocks depend on the rows alone, so results do not vary with the machine.
+    Blocks depend on the rows alone, so results do not vary with the machine. `rough` rows serve mainly
+    for Gram matrices, which want blocks as compact as can be.
     """
     if len(rows) <= SMALL_BLOCK:
         return [slice(None)], False
@@ -36,20 +37,20 @@ def partition(kernel: Kernel, rows: Rows) -> tuple[list[Index | slice], bool]:
             ends = (
                 [centres] if widths.shape[1] == 1 else [centres + side * RADIUS * widths for side in (-1, 1)]
             )
-            size = int(np.clip(len(rows) // 32, SMALL_BLOCK, LARGE_BLOCK))
-            positions = np.concatenate(ends)
-            return [
-                part for members in _by_width(widths, len(rows)) for part in _halved(positions, members, size)
-            ], True
+            positions, members = np.concatenate(ends), np.arange(len(rows))
+            if not rough and widths.shape == (2, len(rows)) and len(rows) >= FEWEST_FOR_CLASSES:
+                return [
+                    part for each in _by_width(widths) for part in _halved(positions, each, CLASS_BLOCK)
+                ], True
+            size = SMALL_BLOCK if rough else int(np.clip(len(rows) // 32, SMALL_BLOCK, LARGE_BLOCK))
+            return list(_halved(positions, members, size)), True
     largest = max(LARGEST_BLOCK // dimension, SMALL_BLOCK)
     edges = np.linspace(0, len(rows), 2 * -(-len(rows) // (2 * largest)) + 1).astype(int)
     return [slice(start, stop) for start, stop in pairwise(edges)], False
 
 
-def _by_width(widths: Array, rows: int) -> list[Index]:
-    """Very many rows in a plane are first split into classes of like noise, with the rare ones as one."""
-    if widths.shape != (2, rows) or rows < FEWEST_FOR_CLASSES:
-        return [np.arange(rows)]
+def _by_width(widths: Array) -> list[Index]:
+    """Classes of like noise, with the rare ones as one. In a plane, a kernel can sum such rows far faster."""
     labels = cell_labels(np.rint(np.log(widths.T) / np.log(CLASS_RATIO)))
     labels = np.where(np.bincount(labels)[labels] < SMALL_BLOCK // 2, 0, labels + 1)
     order = np.argsort(labels.astype(np.min_scalar_type(labels.max())), kind="stable")

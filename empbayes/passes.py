@@ -29,6 +29,7 @@ PerRow: TypeAlias = list[Tensor]
 Result = TypeVar("Result")
 
 THREADED_PAIRS = 300_000  # below this, waking the threads costs more than they save
+FEWEST_IN_SINGLE = 600  # unknowns; past this, rough rows get their Gram matrix in float32
 NEGLIGIBLE = 22  # a block skips points where every ratio is below the exponential of minus this
 USUAL_DEFICIT = 18.0  # a marginal is seldom further below its row's peak; if it is, nothing is skipped
 FLOOR = 1e-120  # what is left where every block skips
@@ -36,11 +37,11 @@ NEGLIGIBLE_SQUARE = 1e-9  # for each point; the Gram matrix's diagonal grows wit
 
 
 class Passes:
-    """Every mean is over the rows, by their weights."""
+    """Every mean is over the rows, by their weights. `rough` rows only stand for others."""
 
-    def __init__(self, kernel: Kernel, rows: Rows, device: torch.device) -> None:
-        self._rows = len(rows)
-        self._members, self._local = partition(kernel, rows)
+    def __init__(self, kernel: Kernel, rows: Rows, device: torch.device, rough: bool = False) -> None:
+        self._rows, self._rough = len(rows), rough
+        self._members, self._local = partition(kernel, rows, rough)
         self._local &= rows.located is not None
         self._unit = typical(rows.widths) if self._local else np.ones(1)
         self._reaches: dict[tuple[Block, int], Box | None] = {}
@@ -167,13 +168,16 @@ class Passes:
                 derivatives = block.scores(points[moved], directions[moved]).mul_(ratios[: len(moved), None])
                 ratios = torch.cat([ratios, derivatives.flatten(0, 1)])
                 near = np.append(near, len(points) + moved[:, None] * axes + np.arange(axes))
+            if self._rough and size > FEWEST_IN_SINGLE:
+                # Products outside these limits would overflow, or be subnormal and slow.
+                ratios = torch.nn.functional.hardshrink(ratios.float(), 1e-15).clamp_(-1e15, 1e15)
             return heights, near, _symmetric_product(ratios).cpu().numpy()
 
-        heights, gram = np.zeros(len(points)), torch.zeros(size, size, dtype=torch.float64, device="cpu")
+        heights, gram = np.zeros(len(points)), np.zeros((size, size))
         for part, near, products in self._run(work, size * (1 + size // 50), log_divisor):
             heights += part
             _add_at(gram, near, products)
-        return heights, gram.numpy()
+        return heights, gram
 
     def posterior_mean(self, prior: DiscretePrior, values: Array) -> Array:
         """Each row's posterior mean of `values`, which has a row for each atom."""
@@ -217,16 +221,14 @@ class Passes:
         return gathered
 
 
-def _add_at(matrix: Tensor, index: Index, part: Array) -> None:
-    """matrix[index × index] += part, by whole rows, which is several times quicker than by entries."""
+def _add_at(matrix: Array, index: Index, part: Array) -> None:
+    """matrix[index × index] += part, a few rows at a time, so that the flat positions stay in the cache."""
     if len(index) == len(matrix):
-        matrix += torch.from_numpy(part)
-    elif len(index):
-        places = torch.from_numpy(index)
-        rows = matrix.index_select(0, places).scatter_add_(
-            1, places.expand(len(index), -1), torch.from_numpy(part)
-        )
-        matrix.index_copy_(0, places, rows)
+        matrix += part
+        return
+    for start in range(0, len(index), 32):
+        places = index[start : start + 32, None] * len(matrix) + index
+        np.add.at(matrix.ravel(), places.ravel(), part[start : start + 32].ravel().astype(np.float64))
 
 
 def _symmetric_product(matrix: Tensor) -> Tensor:

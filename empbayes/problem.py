@@ -23,6 +23,9 @@ from empbayes.rows import Rows
 
 
 class Problem:
+    is_stand_in = False
+    has_sketch = True  # whether fewer rows may supply curvature and a first search
+
     def __init__(
         self,
         kernel: Kernel,
@@ -51,7 +54,7 @@ class Problem:
 
     @cached_property
     def passes(self) -> Passes:
-        return Passes(self.kernel, self.rows, self.device)
+        return Passes(self.kernel, self.rows, self.device, self.is_stand_in)
 
     @cached_property
     def at(self) -> Callable[[DiscretePrior], Iterate]:
@@ -73,6 +76,7 @@ class Problem:
         """The same problem on rows that stand for these."""
         problem = Problem(self.kernel, self.objective, rows, self.box, self.device, self.rng)
         problem.binned, problem.box, problem.smooth = problem, self.box, self.smooth
+        problem.is_stand_in = True
         return problem
 
     def cells(self, size: float) -> tuple[Index, Array]:

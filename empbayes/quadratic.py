@@ -7,6 +7,7 @@ Moving atom j by δ changes the mixture by u · ∇p with u = w δ. To second or
 import numpy as np
 from scipy.linalg import lapack
 
+from empbayes.arrays import Array
 from empbayes.merging import merged
 from empbayes.objective import Iterate
 from empbayes.prior import DiscretePrior
@@ -39,7 +40,8 @@ class QuadraticModel:
         # Curvature from fewer rows costs a step a little of its gain. The slopes must be exact.
         curved = iterate.sketch if sketch else iterate
         self._heights, self._hessian = curved.quadratic(self._points, directions)
-        if curved is not iterate:
+        self._is_sketched = curved is not iterate
+        if self._is_sketched:
             fresh = iterate.heights(new.points) if len(new.points) else np.empty(0)
             self._heights = np.append(iterate.atom_heights, fresh)
 
@@ -70,16 +72,25 @@ class QuadraticModel:
                 break
             own = hessian.diagonal()[count:].reshape(old, -1)
             stiffness = np.where(excess > 1, (stiffness + 0.01 * own) * 3 * excess, stiffness)
-        points = self._points.copy()
         lengths = (moves / (weights[:old, None] + 1e-300)).clip(-MAX_MOVE, MAX_MOVE)
-        points[:old] = self._problem.box.toward(points[:old], axes.offset(lengths))
         for near in (NEAR, NEAR / 20) if merge else (1e-5,):
-            prior = merged(points, weights, self._metric, self._problem.unit, near)
+            prior = self._reached(weights, lengths, near)
             if self._is_better(prior):
                 return prior
             if len(prior) == np.count_nonzero(weights):
                 break
+        if self._is_sketched:  # its curvature may be too low, which damping the moves alone would not mend
+            halfway = (start + weights) / 2
+            prior = self._reached(
+                halfway, lengths * (weights / (2 * halfway + 1e-300))[:old, None], NEAR / 20
+            )
+            return prior if self._is_better(prior) else None
         return None
+
+    def _reached(self, weights: Array, lengths: Array, near: float) -> DiscretePrior:
+        points, old = self._points.copy(), len(lengths)
+        points[:old] = self._problem.box.toward(points[:old], self._axes.offset(lengths))
+        return merged(points, weights, self._metric, self._problem.unit, near)
 
     def without_moves(self) -> DiscretePrior | None:
         """The step in the weights alone, halved until it lowers the loss."""

@@ -98,7 +98,7 @@ class Fit(RowsUnderPrior, Saveable):
         return Sightings(self.data, self.prior).new_species(effort)
 
     def _bayes(self, y: Any, columns: Mapping[str, Any]) -> Bayes:
-        return Bayes(self._rows(y, columns), self.model.settings.device)
+        return Bayes(self._rows(y, columns), self.model.settings.device, self.model.settings.threads)
 
     def _rows(self, y: Any, columns: Mapping[str, Any]) -> Dataset:
         if y is None:

@@ -23,9 +23,10 @@ AFFORDABLE_PAIRS = 10_000_000
 FLAT = 0.03  # below this gap, peaks are too low for a sketch of the rows to show
 SETTLED = 1e-3  # nats of the lightest row
 MANY_ATOMS = 150
+SHOULDERS = np.array([-0.8, -0.4, 0.4, 0.8])  # in noise widths
 MAX_FIRST_ATOMS = 300
 SATURATED = 230.0  # past this the passes may have capped a ratio, so no finite gap is known
-SCREENING_STEPS = 12
+SCREENING_STEPS = 6
 BINNED_SHARE = 0.7  # of the tolerance; the rest is left for the error of the bins
 TELLING_ROW = 0.003  # the least part of a peak that one row must be able to supply to be crossed
 ON_AN_ATOM = 0.15
@@ -115,7 +116,7 @@ class FreeSearch(Search):
         super().__init__(rng.permutation(candidates))
         self._followed, self._followed_widths = candidates[:0], candidates[:0]
         self._worthwhile: tuple[Rows | None, float, Array] = None, 0.0, candidates[:0]
-        self._next, self._gap = 0, np.inf
+        self._next, self._rounds, self._gap, self._sweep = 0, 0, np.inf, FLAT / 10
         self._searched: Iterate | None = None  # the last to get a full search
 
     def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
@@ -128,20 +129,29 @@ class FreeSearch(Search):
         if problem.binned is not problem and peaks.gap <= tol and self._bins_vouch(problem, iterate, tol):
             return peaks
         self._gap = peaks.gap
+        if len(iterate.prior) >= MANY_ATOMS and tol < peaks.gap < self._sweep:
+            # Peaks that are found early are climbed together with the rest.
+            self._sweep = peaks.gap / 100
+            return self._everywhere(problem, iterate, 3, tol)
         return peaks if peaks.gap > tol else self._everywhere(problem, iterate, 3, tol)
 
     def _quickly(self, problem: Problem, iterate: Iterate, count: int, tol: float) -> Peaks:
         atoms = iterate.prior.points
-        if problem.binned is not problem and len(atoms) < MANY_ATOMS:
-            return self._climb(problem, iterate, [], 0, tol)
-        starts = [self._some_candidates(count), problem.centres[iterate.neglected_rows(count // 2)[0]]]
         # With many atoms a step costs far more than a search, and a peak found late costs several steps.
-        between = [_between_neighbours(atoms, problem.unit)] * (len(atoms) >= MANY_ATOMS and self._gap < FLAT)
+        self._rounds += 1
+        wide = len(atoms) >= MANY_ATOMS and self._gap < FLAT and self._rounds % 2 == 0
+        between = [_between_neighbours(atoms, problem.unit)] if wide else []
+        if problem.binned is not problem:
+            neglected = [problem.centres[iterate.neglected_rows(count // 4)[0]]] if wide else []
+            return self._climb(problem, iterate, between + neglected, 0, tol)
+        starts = [
+            self._some_candidates(count),
+            problem.centres[iterate.neglected_rows(count // 2)[0]],
+            *between,
+        ]
         if iterate.sketch is iterate:
-            return self._climb(problem, iterate, starts + between, 1, tol)
-        if problem.dimension > 2:  # peaks there are seldom so low that a sketch hides them
-            starts, between = starts + between, []
-        return self._climb(problem, iterate, [_screened(problem, iterate, starts, False), *between], 0, tol)
+            return self._climb(problem, iterate, starts, 1, tol)
+        return self._climb(problem, iterate, [_screened(problem, iterate, starts, False)], 0, tol)
 
     def _bins_vouch(self, problem: Problem, iterate: Iterate, tol: float) -> bool:
         """Whether a full search of the binned rows found nothing, and they are as good as the rows."""
@@ -164,6 +174,11 @@ class FreeSearch(Search):
             starts = self._all_starts(problem, iterate)
             self._worthwhile = problem.rows, iterate.loss, starts
         peaks = self._climb(problem, iterate, [starts, between], steps, tol)
+        if peaks.gap <= tol and problem.dimension == 1:
+            # A low peak can hide on an atom's shoulder, where no row starts.
+            shoulders = iterate.prior.points + SHOULDERS[:, None, None] * iterate.at_atoms.widths
+            beside = self._climb(problem, iterate, [problem.box.clip(shoulders.reshape(-1, 1))], 0, tol)
+            peaks = max(peaks, beside, key=lambda found: found.gap)
         self._searched = iterate if peaks.gap <= tol else None
         return peaks
 
@@ -195,7 +210,7 @@ class FreeSearch(Search):
         iterate.at_atoms = slopes.take(slice(len(atoms)))
         climbers = climb(problem, iterate, points, slopes, steps, tol)
         best = best_in_cells(climbers.points, climbers.gaps, climbers.widths, unit, 0.5)
-        most = (3 if iterate.sketch is iterate else 2) * len(atoms) + 16
+        most = (3 if iterate.sketch is iterate or len(atoms) < MANY_ATOMS else 2) * len(atoms) + 16
         hopeful = best[climbers.gaps[best] > LOST_CAUSE][:most]
         self._followed, self._followed_widths = climbers.onward[hopeful], climbers.widths[hopeful]
         return Peaks(climbers.points[best], climbers.gaps[best], climbers.widths[best])
@@ -213,7 +228,10 @@ def _screened(problem: Problem, iterate: Iterate, starts: list[Array], thorough:
     margin = min(4 * np.abs(exact.value - near.value).max() + 0.01, -LOST_CAUSE)
     spaced = best_in_cells(points, values, widths, problem.unit, 0.4 if problem.dimension == 1 else 0.7)
     level = points[spaced[values[spaced] > -margin]]
-    found = climb(problem, sketch, points.copy(), slopes, SCREENING_STEPS if thorough else 2, 1e-3 * margin)
+    away = np.abs(values) > margin if thorough else np.ones(len(points), bool)
+    away[values.argmax()] = True
+    steps = SCREENING_STEPS if thorough else 2
+    found = climb(problem, sketch, points[away], slopes.take(away), steps, 1e-3 * margin)
     best = best_in_cells(found.points, found.gaps, found.widths, problem.unit, 0.5)
     if not thorough:
         return np.asarray(found.points[best[found.gaps[best] > -margin / 2][: len(exact.value) // 2 + 16]])
@@ -236,7 +254,7 @@ def _crossings(problem: Problem, iterate: Iterate) -> Array:
     telling = heights > TELLING_ROW
     if telling.sum() < 2:
         return problem.centres[:0]
-    kept = max(4 * len(iterate.prior), 400)
+    kept = max(4 * len(iterate.prior), 400, SPARE_PAIRS // len(problem.rows))
     screened = max(4 * kept, SCREENED_PAIRS // len(problem.rows))
     points = problem.kernel.crossings(
         problem.rows.take(rows[telling]), heights[telling], screened, problem.box

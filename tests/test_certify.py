@@ -11,7 +11,6 @@ from numpy.polynomial.chebyshev import chebvander
 from scipy import optimize, special, stats
 
 import empbayes as eb
-from empbayes.box import Box
 from empbayes.certifying import chebyshev
 from empbayes.certifying.chebyshev import NODES, ORDER
 
@@ -173,7 +172,7 @@ def test_missing_coordinates(corr):
 @pytest.mark.parametrize("limits", [(0.5, None), (None, -30), ([0, None], [None, 1])])
 def test_only_priors_within_the_bounds_count(limits):
     rows = draw("correlated", np.random.default_rng(4), 30)
-    fit = replace(eb.fit(**rows, bounds=limits), bounds=Box.check(limits, 2))
+    fit = eb.fit(**rows, bounds=limits)
     assert fit.gap <= fit.certify() <= 3e-6
     assert replace(fit, bounds=None).certify(tol=0.01) > 0.01
 
@@ -232,3 +231,11 @@ def test_a_negative_rate_and_a_saved_fit_are_refused(tmp_path):
     eb.fit([0.0, 1], se=1).save(tmp_path / "fit.ebm")
     with pytest.raises(eb.InputError, match="needs the fitted rows"):
         eb.load(tmp_path / "fit.ebm").certify()
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_the_search_finds_peaks_where_needles_cross(seed):
+    rng = np.random.default_rng(seed)
+    se = np.where(np.arange(3) == rng.integers(3, size=(40, 1)), 0.01, 3.0)
+    fit = eb.fit(3 * rng.normal(size=se.shape) + se * rng.normal(size=se.shape), se=se)
+    assert fit.certify(tol=1e-4) < 1.1e-4

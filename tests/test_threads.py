@@ -148,7 +148,7 @@ def test_fits_at_once_with_different_counts_are_the_same(four_cores):
 
 
 def test_a_configuration_limits_the_fit(pools):
-    eb.MixingModel.from_config({"threads": 3, "backend": "em", "max_iter": 1}).fit(**ROWS)
+    eb.MixingModel.from_config({"threads": 3, "backend": "em", "max_iter": 1}).fit(**ROWS).posterior_mean()
     assert pools == {3}
 
 

@@ -22,6 +22,7 @@ class PiecewiseBayes:
     kernel: Kernel
     theta_shape: tuple[int, ...]
     device: str | torch.device
+    threads: int | None
 
     def posterior_mean(self, prior: DiscretePrior) -> Array:
         return self._per_row(partial(Bayes.posterior_mean, prior=prior), self.theta_shape)
@@ -30,14 +31,17 @@ class PiecewiseBayes:
         return self._per_row(partial(Bayes.log_density, prior=prior), ())
 
     def _per_row(self, figure: Callable[[Bayes], Array], shape: tuple[int, ...]) -> Array:
-        values: Array = self.source.per_row(partial(_of_piece, figure, self.kernel, self.device), shape)
+        work = partial(_of_piece, figure, self.kernel, self.device, self.threads)
+        values: Array = self.source.per_row(work, shape)
         return values
 
 
 def for_new_rows(source: Source, bayes: Callable[[Piece], Bayes]) -> PiecewiseBayes:
     """`bayes` is shown one row, to refuse rows of the wrong kind now and to say what their kernel is."""
     example = bayes(source.first(_first_row))
-    return PiecewiseBayes(source, example.data.kernel, example.data.theta_shape, example.device)
+    return PiecewiseBayes(
+        source, example.data.kernel, example.data.theta_shape, example.device, example.threads
+    )
 
 
 def _first_row(piece: Piece) -> Piece:
@@ -50,6 +54,10 @@ def _first_row(piece: Piece) -> Piece:
 
 
 def _of_piece(
-    figure: Callable[[Bayes], Array], kernel: Kernel, device: str | torch.device, piece: Piece
+    figure: Callable[[Bayes], Array],
+    kernel: Kernel,
+    device: str | torch.device,
+    threads: int | None,
+    piece: Piece,
 ) -> Array:
-    return figure(Bayes(checked(kernel, piece), device))
+    return figure(Bayes(checked(kernel, piece), device, threads))

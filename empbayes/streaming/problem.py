@@ -1,9 +1,9 @@
 """A problem whose passes run over a source, and whose rows in memory only stand for the source's."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -11,9 +11,7 @@ import numpy as np
 from empbayes.arrays import Index
 from empbayes.errors import InputError, KernelFault, RowError
 from empbayes.loop import Record
-from empbayes.objective import Iterate
 from empbayes.passes import Passes
-from empbayes.prior import DiscretePrior
 from empbayes.problem import Problem
 from empbayes.rows import Rows
 from empbayes.streaming.census import Census
@@ -39,8 +37,8 @@ class StreamedProblem(Problem):
         self._first_guest, self._count = len(near.rows), census.rows
         self.streamed = StreamedPasses(source, setup, census.weight, self._admit)
         self.passes, self.binned = cast(Passes, self.streamed), self.on(near.binned.rows)
-        if census.stand_in.is_sample:
-            self.at = lru_cache(maxsize=4)(partial(_unsketched, objective.bind(self)))
+        # A sample that was drawn before any prior was known lacks the rows that light atoms rest on.
+        self.has_sketch = not census.stand_in.is_sample
 
     def _admit(self, guests: Rows) -> Index:
         """The guests replace the last ones in place, since a caller may already hold `centres`."""
@@ -57,13 +55,6 @@ class StreamedProblem(Problem):
     def recounted(self, record: Record) -> Record:
         """With the true number of rows, if it is of an exact round."""
         return record._replace(rows=self._count) if record.rows == len(self.rows) else record
-
-
-def _unsketched(at: Callable[[DiscretePrior], Iterate], prior: DiscretePrior) -> Iterate:
-    """A sample that was drawn before any prior was known lacks the rows that light atoms rest on."""
-    iterate = at(prior)
-    iterate.__class__ = type("Unsketched", (type(iterate),), {"sketch": vars(Iterate)["sketch"]})
-    return iterate
 
 
 @contextmanager

@@ -41,7 +41,9 @@ class StreamedFit(Fit):
         outline = Outline(
             kernel, objective, backend, atoms, model.tol, census.rows, census.weight, left_out, census.layout
         )
-        own = PiecewiseBayes(source, model.kernel, census.theta_shape, model.settings.device)
+        own = PiecewiseBayes(
+            source, model.kernel, census.theta_shape, model.settings.device, model.settings.threads
+        )
         vars(self).update(model=model, prior=prior, log_likelihood=log_likelihood, history=history)
         vars(self).update(outline=outline, _own=own)
 

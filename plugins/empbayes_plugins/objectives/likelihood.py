@@ -32,7 +32,7 @@ class LikelihoodIterate(eb.Iterate):
 
     @property
     def sketch(self) -> eb.Iterate:
-        return self._smaller or self
+        return (self._problem.has_sketch and self._smaller) or self
 
     @cached_property
     def _smaller(self) -> eb.Iterate | None:

@@ -24,6 +24,7 @@ from empbayes.overlap import Overlap
 from empbayes_plugins.kernels.normal.bins import binned
 from empbayes_plugins.kernels.normal.blurred import log_blurred
 from empbayes_plugins.kernels.normal.choosing import normal_block
+from empbayes_plugins.kernels.normal.condensing import condensed
 from empbayes_plugins.kernels.normal.confine import confined
 from empbayes_plugins.kernels.normal.crossings import crossings
 from empbayes_plugins.kernels.normal.enclosure import normal_enclosure
@@ -108,6 +109,9 @@ class Normal(eb.Kernel):
 
     def crossings(self, rows: eb.Rows, heights: Array, count: int, bounds: Box) -> Array:
         return crossings(rows, heights, count, bounds)
+
+    def condensed(self, rows: eb.Rows) -> eb.Rows:
+        return condensed(rows)
 
     def binned(self, rows: eb.Rows) -> eb.Rows | None:
         return binned(rows, rows.widths)

@@ -71,10 +71,17 @@ def _crossed(first: Bumps, second: Bumps, count: int, allowed: np.ndarray | np.b
         > FAR
     )
     i, j, lags, ours, theirs = (part[far] for part in (i, j, lags, ours, theirs))
-    total = ours + theirs
-    move = np.linalg.solve(_steadied(total), theirs @ lags)
-    heights = first.heights[i] * np.exp(-0.5 * np.abs(move.mT @ ours @ move)[:, 0, 0])
-    other = second.heights[j] * np.exp(-0.5 * np.abs((lags - move).mT @ theirs @ (lags - move))[:, 0, 0])
+    tops = first.heights[i], second.heights[j]
+    heights, other = np.ones((2, len(i)))
+    # First where both fit best, then one step up their sum, which the taller pulls toward itself.
+    for _ in range(2):
+        pull = (other / (heights + other + 1e-300))[:, None, None]
+        total = (1 - pull) * ours + pull * theirs
+        move = np.linalg.solve(_steadied(total), pull * theirs @ lags)
+        heights, other = (
+            top * np.exp(-0.5 * np.abs(np.einsum("na,nab,nb->n", lag[..., 0], each, lag[..., 0])))
+            for top, lag, each in zip(tops, (move, lags - move), (ours, theirs), strict=True)
+        )
     # A crossing counts only if both bumps have a real part in it.
     merit = np.where(np.minimum(heights, other) > FAINTEST, heights + other, 0)
     best = np.argsort(-merit)[: min(count, np.count_nonzero(merit > LOWEST))]

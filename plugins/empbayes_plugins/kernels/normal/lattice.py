@@ -58,20 +58,19 @@ class LatticeBlock(ProductBlock):
             found.append(bounded_exp2(torch.linalg.vander(line, N=3) @ features))
         return found
 
-    def _from_points(self, nodes: list[Tensor], points: Array) -> list[tuple[Tensor, Tensor]]:
-        """For each coordinate, (points, side): the second step's density, and the lag to each node."""
+    def _from_points(self, nodes: list[Tensor], points: Array) -> list[Tensor]:
+        """For each coordinate, (points, side): the second step's density."""
         places = self.tensor(((points - self._centre) / self._least).T.copy())
-        lags = [line - place[:, None] for line, place in zip(nodes, places, strict=True)]
         return [
-            (bounded_exp2(lag.square().mul_(-LOG2_E)).div_(math.sqrt(math.pi) * unit), lag)
-            for lag, unit in zip(lags, self._least, strict=True)
+            bounded_exp2((line - place[:, None]).square_().mul_(-LOG2_E)).div_(math.sqrt(math.pi) * unit)
+            for line, place, unit in zip(nodes, places, self._least, strict=True)
         ]
 
     def log_mixture(self, points: Array, weights: Array) -> Tensor:
         if not self._pays(len(points), 1.5):
             return super().log_mixture(points, weights)
         nodes = self._nodes(6.0)
-        (first, _), (second, _) = self._from_points(nodes, points)
+        first, second = self._from_points(nodes, points)
         across, along = self._from_rows(nodes)
         values = (((second.T * self.tensor(weights)) @ first) @ across).mul_(along).sum(dim=0).log_()
         if (values - self._log_peak).amin() < math.log(FAINT):
@@ -97,19 +96,28 @@ class LatticeBlock(ProductBlock):
     def heights(self, points: Array, log_divisor: Tensor) -> Array:
         if (spread := self._spread(len(points), log_divisor, 1.3)) is None:
             return super().heights(points, log_divisor)
-        (first, _), (second, _) = self._from_points(spread[0], points)
+        first, second = self._from_points(spread[0], points)
         return (first @ spread[1]).mul_(second).sum(dim=1).cpu().numpy()
 
     def slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
         if (spread := self._spread(len(points), log_divisor, 4.0)) is None:
             return super().slopes(points, log_divisor)
-        first, second = (
-            torch.stack([bump, bump * lag, bump * (lag.square() - 0.5)], dim=1)
-            for bump, lag in self._from_points(spread[0], points)
+        nodes, masses = spread
+        first, second = self._from_points(nodes, points)
+        across, along = (torch.linalg.vander(line, N=3) for line in nodes)
+        # Entry (a, b) is the moment of the nodes' a-th power in the first coordinate and b-th in the second.
+        table = torch.stack([(first @ (masses * x[:, None])).mul_(second) @ along for x in across.T], dim=1)
+        moments, x = table.cpu().numpy(), (points - self._centre) / self._least
+        value, firsts = moments[:, 0, 0], moments[:, [1, 0], [0, 1]]
+        lags = firsts - value[:, None] * x
+        squares = (
+            moments[:, [[2, 1], [1, 0]], [[0, 1], [1, 2]]]
+            - firsts[:, :, None] * x[:, None]
+            - x[:, :, None] * lags[:, None]
         )
-        # Entry (a, b) is the a-th derivative in the first coordinate and the b-th in the second.
-        units = (2 / self._least[:, None]) ** np.arange(3)
-        table = ((first @ spread[1]) @ second.mT).cpu().numpy() * units[0, :, None] * units[1]
-        value, gradient = table[:, 0, 0], table[:, [1, 0], [0, 1]]
-        hessian = table[:, [[2, 1], [1, 0]], [[0, 1], [1, 2]]]
+        units = 2 / self._least
+        gradient, hessian = (
+            lags * units,
+            (squares - value[:, None, None] * np.eye(2) / 2) * units * units[:, None],
+        )
         return value, gradient, hessian, value[:, None, None] * self._metric
