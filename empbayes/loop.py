@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
 from empbayes.objective import Iterate
@@ -15,7 +16,9 @@ from empbayes.search import BINNED_SHARE, Search
 if TYPE_CHECKING:
     from empbayes.model import MixingModel
 
-ROUGH = 0.1
+# Under unequal noise, bins are not worth solving further than they are right: on a line, and otherwise.
+ROUGH = 1e-4, 0.1
+PILOT_ROWS, PILOT_GAP = 10_000, 0.3  # for rows that cannot be binned
 NEAR = 1e-4  # binned rows would lead a warm start this good further away
 
 
@@ -52,10 +55,13 @@ class Loop:
                 init is not None and search.peaks(problem, problem.at(prior), NEAR, False).gap <= NEAR
             )
             if not nearly_done:
-                # Coarse bins, as in several dimensions, are not worth solving further than they are right.
-                rough = ROUGH if problem.dimension > 1 and len(problem.widths) > 1 else 0
+                rough = ROUGH[problem.dimension > 1] if len(problem.widths) > 1 else 0
                 tol = max(BINNED_SHARE * model.tol, rough)
                 prior = self._solve(problem.binned, prior, tol, thorough=not rough).prior
+        elif model.bins_first and init is None and len(problem.rows) > 10 * PILOT_ROWS:
+            some = problem.rows.take(problem.rng.choice(len(problem.rows), PILOT_ROWS, replace=False))
+            with closing(problem.on(some)) as pilot:
+                prior = self._solve(pilot, prior, PILOT_GAP, thorough=False).prior
         return self._solve(problem, prior, model.tol)
 
     def stopped_by_user(self) -> bool:

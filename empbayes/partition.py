@@ -26,7 +26,7 @@ def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Ind
     Blocks depend on the rows alone, so results do not vary with the machine. `rough` rows serve mainly
     for Gram matrices, which want blocks as compact as can be.
     """
-    if len(rows) <= SMALL_BLOCK:
+    if len(rows) <= 2 * SMALL_BLOCK:
         return [slice(None)], False
     dimension = 1
     if located := rows.located or kernel.locate(rows):
@@ -42,7 +42,10 @@ def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Ind
                 return [
                     part for each in _by_width(widths) for part in _halved(positions, each, CLASS_BLOCK)
                 ], True
-            size = SMALL_BLOCK if rough else int(np.clip(len(rows) // 32, SMALL_BLOCK, LARGE_BLOCK))
+            bulk = np.ptp(np.quantile(centres[:, :: 1 + len(rows) // 1000], [0.05, 0.95], axis=1), axis=0)
+            # If only a few rows lie far out, small blocks would skip little, and cost more to run.
+            parts = 32 if np.log1p(bulk).sum() > np.log(COMPACT_VOLUME) else 3
+            size = SMALL_BLOCK if rough else int(np.clip(len(rows) // parts, SMALL_BLOCK, LARGE_BLOCK))
             return list(_halved(positions, members, size)), True
     largest = max(LARGEST_BLOCK // dimension, SMALL_BLOCK)
     edges = np.linspace(0, len(rows), 2 * -(-len(rows) // (2 * largest)) + 1).astype(int)

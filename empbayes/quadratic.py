@@ -17,6 +17,7 @@ from empbayes.simplex import minimise_on_simplex
 from empbayes.slopes import Axes
 
 MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves along one line only
+FEWEST_SKETCHED = 200  # unknowns; with fewer, exact curvature costs less than a search
 MAX_MOVE = 0.7  # in noise widths
 NEAR = 0.2  # atoms that come this close are merged, if the step still lowers the loss
 
@@ -38,7 +39,8 @@ class QuadraticModel:
                 self._axes = _along_newton_line(self._axes)
             directions = self._axes.directions
         # Curvature from fewer rows costs a step a little of its gain. The slopes must be exact.
-        curved = iterate.sketch if sketch else iterate
+        pays = problem.binned is not problem or len(self._points) + directions[:, :, 0].size > FEWEST_SKETCHED
+        curved = iterate.sketch if sketch and pays else iterate
         self._heights, self._hessian = curved.quadratic(self._points, directions)
         self._is_sketched = curved is not iterate
         if self._is_sketched:

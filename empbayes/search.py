@@ -22,6 +22,7 @@ SCREENED_PAIRS = 20_000_000
 AFFORDABLE_PAIRS = 10_000_000
 FLAT = 0.03  # below this gap, peaks are too low for a sketch of the rows to show
 SETTLED = 1e-3  # nats of the lightest row
+SPARSE_ROWS = 10_000
 MANY_ATOMS = 150
 SHOULDERS = np.array([-0.8, -0.4, 0.4, 0.8])  # in noise widths
 MAX_FIRST_ATOMS = 300
@@ -174,7 +175,7 @@ class FreeSearch(Search):
             starts = self._all_starts(problem, iterate)
             self._worthwhile = problem.rows, iterate.loss, starts
         peaks = self._climb(problem, iterate, [starts, between], steps, tol)
-        if peaks.gap <= tol and problem.dimension == 1:
+        if peaks.gap <= tol and problem.dimension == 1 and len(problem.rows) < SPARSE_ROWS:
             # A low peak can hide on an atom's shoulder, where no row starts.
             shoulders = iterate.prior.points + SHOULDERS[:, None, None] * iterate.at_atoms.widths
             beside = self._climb(problem, iterate, [problem.box.clip(shoulders.reshape(-1, 1))], 0, tol)
@@ -210,8 +211,11 @@ class FreeSearch(Search):
         iterate.at_atoms = slopes.take(slice(len(atoms)))
         climbers = climb(problem, iterate, points, slopes, steps, tol)
         best = best_in_cells(climbers.points, climbers.gaps, climbers.widths, unit, 0.5)
-        most = (3 if iterate.sketch is iterate or len(atoms) < MANY_ATOMS else 2) * len(atoms) + 16
-        hopeful = best[climbers.gaps[best] > LOST_CAUSE][:most]
+        # Where a look is dear, only peaks near the top are followed, and full searches find the rest.
+        floor = LOST_CAUSE
+        if len(atoms) * len(problem.rows) > AFFORDABLE_PAIRS / 10 and iterate.sketch is not iterate:
+            floor = max(LOST_CAUSE, -2 * abs(climbers.gaps.max()) - FLAT)
+        hopeful = best[climbers.gaps[best] > floor][: (3 if len(atoms) < MANY_ATOMS else 2) * len(atoms) + 16]
         self._followed, self._followed_widths = climbers.onward[hopeful], climbers.widths[hopeful]
         return Peaks(climbers.points[best], climbers.gaps[best], climbers.widths[best])
 
