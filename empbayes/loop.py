@@ -94,6 +94,6 @@ class Loop:
 
     def _record(self, problem: Problem, iterate: Iterate, gap: float) -> None:
         seconds = time.perf_counter() - self._began
-        size = len(iterate.prior), len(problem.rows)
+        size = len(iterate.prior), problem.count
         self.history.append(Record(self._iteration, seconds, iterate.loss, gap, *size))
         self._bar.show(gap, len(iterate.prior))

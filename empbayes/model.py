@@ -182,10 +182,7 @@ class MixingModel(ABC):
             passes = problem.streamed
             if (mean := passes.mean(passes.log_marginal(iterate.prior))) < SUSPECT:
                 passes.over_pieces(partial(_mean_log_likelihood, iterate.prior), sum)
-        prior, history = (
-            self._shown(iterate.prior, census.theta_shape),
-            tuple(map(problem.recounted, history)),
-        )
+        prior = self._shown(iterate.prior, census.theta_shape)
         return StreamedFit(self, source, census, prior, mean * census.weight, history), stopped_by_user
 
     def _shown(self, prior: DiscretePrior, shape: tuple[int, ...]) -> DiscretePrior:

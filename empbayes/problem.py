@@ -40,6 +40,7 @@ class Problem:
         )
         self.kernel, self.objective, self.rows = kernel, objective, rows
         self.device, self.rng = device, rng
+        self.count = len(rows)  # of the rows that the passes are exact for, which may be more than are held
         centres, self.widths = rows.centres, rows.widths
         self.centres = kernel.confine(rows, centres, box)
         self.dimension = centres.shape[1]

@@ -42,7 +42,7 @@ def test_condensed_rows_keep_the_likelihood_and_the_gap(referee, kind):
     rows["y"][:2] = [-1e4, 104] if kind == "outliers" else rows["y"][:2]
     rows["y"][::50] = rows["y"][::50].round(1 if kind == "rounded" else 15)
     fit = eb.fit(**rows)
-    assert fit.history[-1].rows < 8000
+    assert len(fit.data.kernel.condensed(fit.data.rows)) < 8000
     mean = fit.log_likelihood / np.sum(rows.get("weights", 40_000))
     assert abs(mean - referee.mean_log_likelihood(rows, fit.prior.atoms, fit.prior.weights)) < 1e-10
     assert fit.certify(tol=1e-7) < 1.2e-6

@@ -49,12 +49,13 @@ class Setup:
     def problem(self, data: Dataset, whole: bool = False) -> Iterator[Problem]:
         """The rows must be fit to learn from only if they are the `whole` of the data."""
         rows = data.to_fit() if whole else collapsed(data.select(data.fitted))
-        rows = (
-            data.kernel.condensed(rows) if self.atoms.free else rows
-        )  # fixed atoms may be the rows themselves
+        count = len(rows)
+        if self.atoms.free:  # fixed atoms may be the rows themselves
+            rows = data.kernel.condensed(rows)
         rng = np.random.default_rng(self.seed)
         with data.naming_rows():
             problem = Problem(data.kernel, self.objective, rows, self.box(data), self.device, rng)
+            problem.count = count
             try:
                 yield problem
             finally:

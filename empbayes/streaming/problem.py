@@ -10,7 +10,6 @@ import numpy as np
 
 from empbayes.arrays import Index
 from empbayes.errors import InputError, KernelFault, RowError
-from empbayes.loop import Record
 from empbayes.passes import Passes
 from empbayes.problem import Problem
 from empbayes.rows import Rows
@@ -34,7 +33,7 @@ class StreamedProblem(Problem):
         places = near.rows.take(np.arange(min(GUESTS, census.rows)) % len(near.rows))
         places = replace(places, weights=np.full(len(places), census.lightest / len(places)))
         super().__init__(kernel, objective, joined([near.rows, places]), box, device, rng)
-        self._first_guest, self._count = len(near.rows), census.rows
+        self._first_guest, self.count = len(near.rows), census.rows
         self.streamed = StreamedPasses(source, setup, census.weight, self._admit)
         self.passes, self.binned = cast(Passes, self.streamed), self.on(near.binned.rows)
         # A sample that was drawn before any prior was known lacks the rows that light atoms rest on.
@@ -51,10 +50,6 @@ class StreamedProblem(Problem):
             if len(values) == len(rows):
                 values[index] = new
         return index
-
-    def recounted(self, record: Record) -> Record:
-        """With the true number of rows, if it is of an exact round."""
-        return record._replace(rows=self._count) if record.rows == len(self.rows) else record
 
 
 @contextmanager
