@@ -19,7 +19,7 @@ from empbayes.rows import Rows
 MAX_STARTS = 12_000
 SPARE_PAIRS = 100_000  # work so small that a search may as well do it
 SCREENED_PAIRS = 20_000_000
-AFFORDABLE_PAIRS, VAST_PAIRS = 10_000_000, 3_000_000_000
+AFFORDABLE_PAIRS = 10_000_000
 FLAT = 0.03  # below this gap, peaks are too low for a sketch of the rows to show
 SETTLED = 1e-3  # nats of the lightest row
 SPARSE_ROWS = 10_000
@@ -174,7 +174,6 @@ class FreeSearch(Search):
         ):
             starts = self._all_starts(problem, iterate)
             self._worthwhile = problem.rows, iterate.loss, starts
-        steps = min(steps, 1) if len(starts) * len(problem.rows) > VAST_PAIRS / 3 else steps
         peaks = self._climb(problem, iterate, [starts, between], steps, tol)
         if peaks.gap <= tol and problem.dimension == 1 and len(problem.rows) < SPARSE_ROWS:
             # A low peak can hide on an atom's shoulder, where no row starts.
@@ -232,19 +231,15 @@ def _screened(problem: Problem, iterate: Iterate, starts: list[Array], thorough:
     exact, near = iterate.landscape(iterate.at_atoms), sketch.landscape(sketch.at_atoms)
     margin = min(4 * np.abs(exact.value - near.value).max() + 0.01, -LOST_CAUSE)
     spaced = best_in_cells(points, values, widths, problem.unit, 0.4 if problem.dimension == 1 else 0.7)
-    level = spaced[values[spaced] > -margin]
-    vast = problem.dimension > 2 and len(points) * len(problem.rows) > VAST_PAIRS
-    if vast:  # no affordable number of starts fills such a space, so only the highest summits go on
-        level = problem.rng.permutation(level)[: len(exact.value) // 2]
+    level = points[spaced[values[spaced] > -margin]]
     away = np.abs(values) > margin if thorough else np.ones(len(points), bool)
     away[values.argmax()] = True
-    steps = SCREENING_STEPS * (1 + vast) if thorough else 2
+    steps = SCREENING_STEPS if thorough else 2
     found = climb(problem, sketch, points[away], slopes.take(away), steps, 1e-3 * margin)
     best = best_in_cells(found.points, found.gaps, found.widths, problem.unit, 0.5)
     if not thorough:
         return np.asarray(found.points[best[found.gaps[best] > -margin / 2][: len(exact.value) // 2 + 16]])
-    summits = best[found.gaps[best] > -2 * margin][: 2 * len(exact.value) if vast else None]
-    return np.concatenate([found.points[summits], points[level]])
+    return np.concatenate([found.points[best[found.gaps[best] > -2 * margin]], level])
 
 
 def _between_neighbours(atoms: Array, unit: Array) -> Array:
@@ -270,5 +265,4 @@ def _crossings(problem: Problem, iterate: Iterate) -> Array:
     )
     if len(points) <= kept:
         return points
-    judge = iterate.sketch if len(points) * len(problem.rows) > VAST_PAIRS else iterate
-    return points[np.argsort(-judge.heights(points))[:kept]]
+    return points[np.argsort(-iterate.heights(points))[:kept]]
