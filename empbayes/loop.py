@@ -55,7 +55,7 @@ class Loop:
                 init is not None and search.peaks(problem, problem.at(prior), NEAR, False).gap <= NEAR
             )
             if not nearly_done:
-                rough = ROUGH[problem.dimension > 1] if len(problem.widths) > 1 else 0
+                rough = ROUGH[problem.dimension > 1] if len(problem.widths) > 1 and problem.smooth else 0
                 tol = max(BINNED_SHARE * model.tol, rough)
                 prior = self._solve(problem.binned, prior, tol, thorough=not rough).prior
         elif model.bins_first and init is None and len(problem.rows) > 10 * PILOT_ROWS:

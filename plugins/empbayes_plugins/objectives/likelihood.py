@@ -32,7 +32,8 @@ class LikelihoodIterate(eb.Iterate):
 
     @property
     def sketch(self) -> eb.Iterate:
-        return (self._problem.has_sketch and self._smaller) or self
+        # Near a kink, curvature rests on the few rows beside it.
+        return (self._problem.has_sketch and self._problem.smooth and self._smaller) or self
 
     @cached_property
     def _smaller(self) -> eb.Iterate | None:
