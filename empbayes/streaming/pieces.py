@@ -50,7 +50,8 @@ class Setup:
         """The rows must be fit to learn from only if they are the `whole` of the data."""
         rows = data.to_fit() if whole else collapsed(data.select(data.fitted))
         count = len(rows)
-        if self.atoms.free:  # fixed atoms may be the rows themselves
+        # Fixed atoms may be the rows themselves.
+        if self.atoms.free and not self.objective.is_quadratic:
             rows = data.kernel.condensed(rows)
         rng = np.random.default_rng(self.seed)
         with data.naming_rows():
