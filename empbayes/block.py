@@ -39,9 +39,9 @@ class Block(ABC):
         step = max(1, numbers // (len(self.shares) * self.numbers_per_pair))
         return (slice(start, start + step) for start in range(0, points, step))
 
-    def scratch(self, points: int) -> Tensor:
+    def scratch(self, points: int, rows: int | None = None) -> Tensor:
         """This thread's space for one tile. Fresh memory costs more in page faults than the arithmetic."""
-        size, held = points * len(self.shares), getattr(_SCRATCH, "tensor", None)
+        size, held = points * (rows or len(self.shares)), getattr(_SCRATCH, "tensor", None)
         if held is None or held.device != self.shares.device or len(held) < size:
             held = _SCRATCH.tensor = self.shares.new_empty(max(size, TILE_NUMBERS))
         return held[:size].view(points, -1)

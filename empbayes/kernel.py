@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +20,7 @@ from empbayes.box import Box
 from empbayes.denoising.link import Link
 from empbayes.denoising.tilting import QuadratureTilter, Tilter
 from empbayes.errors import InputError
+from empbayes.field import Field
 from empbayes.noise.pairwise import PairwiseBlock
 from empbayes.noise.quadrature import SummedOverlap
 from empbayes.noise.support import support_box
@@ -173,6 +174,10 @@ class Kernel(ABC):
     def block(self, rows: Rows, device: torch.device) -> Block:
         """The rows on the device. Their weights are their shares of the whole."""
         return PairwiseBlock(self, rows, device)
+
+    def field(self, blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> Field | None:
+        """Most of the blocks' ratios as one function, if that is far cheaper to read at many points."""
+        return None
 
     def enclosure(self, rows: Rows, device: torch.device) -> Enclosure:
         """Proven bounds on the rows' likelihoods over boxes, for `Fit.certify`."""

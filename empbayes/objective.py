@@ -82,6 +82,10 @@ class Iterate(ABC):
         """h on the scale of the gap, where the search climbs it."""
         return slopes._replace(value=self.gap(slopes.value))
 
+    def summits(self, least: float) -> Array | None:
+        """Points near every peak with a gap above `least`, if they can be had without a search."""
+        return None
+
     def neglected_rows(self, count: int) -> tuple[Index, Array]:
         """The rows that most want an atom of their own, and the most that each adds to h. Optional."""
         return np.empty(0, np.intp), np.empty(0)

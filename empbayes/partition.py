@@ -10,13 +10,15 @@ import numpy as np
 from empbayes.arrays import Array, Index
 from empbayes.cells import cell_labels
 from empbayes.rows import Rows
+from empbayes.threads import in_parallel
 
 if TYPE_CHECKING:
     from empbayes.kernel import Kernel
 
 SMALL_BLOCK, LARGE_BLOCK, LARGEST_BLOCK = 2048, 8192, 16384
 COMPACT_SPAN, COMPACT_VOLUME = 60.0, 300.0  # in noise widths; within them most atoms matter to every row
-FEWEST_FOR_CLASSES, CLASS_RATIO, CLASS_BLOCK = 80_000, 1.6, 16384
+FEWEST_FOR_CLASSES, CLASS_RATIO, CLASS_BLOCK = 40_000, 1.6, 16384
+RUN, RARE = 2048, 256
 RADIUS = 6.0  # about how many of its own widths a row matters over
 
 
@@ -39,9 +41,10 @@ def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Ind
             )
             positions, members = np.concatenate(ends), np.arange(len(rows))
             if not rough and widths.shape == (2, len(rows)) and len(rows) >= FEWEST_FOR_CLASSES:
-                return [
-                    part for each in _by_width(widths) for part in _halved(positions, each, CLASS_BLOCK)
-                ], True
+                blocks = [part for each in _by_width(widths) for part in _halved(centres, each, CLASS_BLOCK)]
+                return list(
+                    in_parallel(lambda i: np.concatenate(_halved(centres, blocks[i], RUN)), len(blocks))
+                ), True
             bulk = np.ptp(np.quantile(centres[:, :: 1 + len(rows) // 1000], [0.05, 0.95], axis=1), axis=0)
             # If only a few rows lie far out, small blocks would skip little, and cost more to run.
             parts = 32 if np.log1p(bulk).sum() > np.log(COMPACT_VOLUME) else 3
@@ -52,10 +55,17 @@ def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Ind
     return [slice(start, stop) for start, stop in pairwise(edges)], False
 
 
+def runs(rows: int, start: int = 0) -> list[slice]:
+    """The parts of a block, which are neighbours too where it holds one class of noise."""
+    if rows <= RUN:
+        return [slice(start, start + rows)]
+    return runs(rows // 2, start) + runs(rows - rows // 2, start + rows // 2)
+
+
 def _by_width(widths: Array) -> list[Index]:
     """Classes of like noise, with the rare ones as one. In a plane, a kernel can sum such rows far faster."""
     labels = cell_labels(np.rint(np.log(widths.T) / np.log(CLASS_RATIO)))
-    labels = np.where(np.bincount(labels)[labels] < SMALL_BLOCK // 2, 0, labels + 1)
+    labels = np.where(np.bincount(labels)[labels] < RARE, 0, labels + 1)
     order = np.argsort(labels.astype(np.min_scalar_type(labels.max())), kind="stable")
     return [part for part in np.split(order, np.cumsum(np.bincount(labels))) if len(part)]
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, reduce
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import Tensor
 from empbayes.arrays import Array, Index
 from empbayes.block import WIDE_TILE, Block, bounded_exp
 from empbayes.box import Box
+from empbayes.field import Field
 from empbayes.partition import partition, typical
 from empbayes.prior import DiscretePrior
 from empbayes.rows import Rows
@@ -29,18 +31,21 @@ PerRow: TypeAlias = list[Tensor]
 Result = TypeVar("Result")
 
 THREADED_PAIRS = 300_000  # below this, waking the threads costs more than they save
+FEWEST_FOR_FIELD = 150  # points
 FEWEST_IN_SINGLE = 600  # unknowns; past this, rough rows get their Gram matrix in float32
 NEGLIGIBLE = 22  # a block skips points where every ratio is below the exponential of minus this
 USUAL_DEFICIT = 18.0  # a marginal is seldom further below its row's peak; if it is, nothing is skipped
 FLOOR = 1e-120  # what is left where every block skips
-NEGLIGIBLE_SQUARE = 1e-9  # for each point; the Gram matrix's diagonal grows with their number
+# For exact and for rough rows, and for each point: the Gram matrix's diagonal grows with their number.
+NEGLIGIBLE_SQUARE = 1e-9, 1e-7
 
 
 class Passes:
     """Every mean is over the rows, by their weights. `rough` rows only stand for others."""
 
     def __init__(self, kernel: Kernel, rows: Rows, device: torch.device, rough: bool = False) -> None:
-        self._rows, self._rough = len(rows), rough
+        self._kernel, self._rows, self._rough = kernel, len(rows), rough
+        self._kept_field: tuple[PerRow | None, Field | None] = None, None
         self._members, self._local = partition(kernel, rows, rough)
         self._local &= rows.located is not None
         self._unit = typical(rows.widths) if self._local else np.ones(1)
@@ -107,18 +112,39 @@ class Passes:
     def mean(self, per_row: PerRow) -> float:
         return sum(self._run(lambda block, values: float(values @ block.shares), 0, per_row))
 
+    def _field(self, points: int, log_divisor: PerRow) -> Field | None:
+        """A search asks for the same one many times."""
+        if self._kept_field[0] is not log_divisor:
+            if points < FEWEST_FOR_FIELD or not self._local or self._rough:
+                return None
+            self._kept_field = log_divisor, self._kernel.field(self._blocks, log_divisor)
+        return self._kept_field[1]
+
     def _sums(
         self, work: Callable[..., Any], points: Array, log_divisor: PerRow, totals: list[Array]
     ) -> None:
-        """Add to each total the blocks' sums at the points near them."""
+        """Add to each total the field's sums, and the blocks' at the other points near them."""
+        field = self._field(len(points), log_divisor)
+        covered = field.box.holds(points) if field else np.zeros(len(points), bool)
+        all_covered = covered.all()
 
         def on_block(block: Block, divisor: Tensor) -> tuple[Index, Any]:
-            near = self._near(block, points, divisor)
+            is_member = field is not None and block in field.members
+            near = np.empty(0, np.intp) if is_member and all_covered else self._near(block, points, divisor)
+            near = near[~covered[near]] if is_member else near
             return near, work(block, points[near], divisor) if len(near) else ()
 
-        for near, parts in self._run(on_block, len(points), log_divisor):
+        found = self._run(on_block, len(points), log_divisor)
+        if covered.any():
+            found = chain([(np.flatnonzero(covered), work(field, points[covered]))], found)
+        for near, parts in found:
             for total, part in zip(totals, parts, strict=False):
                 total[near] += part
+
+    def summits(self, atoms: int, least: float, log_divisor: PerRow) -> Array | None:
+        """Points near the local maxima of the heights above `least`, where a field can list them."""
+        field = self._field(atoms, log_divisor)
+        return None if field is None else field.summits(least)
 
     def heights(self, points: Array, log_divisor: PerRow) -> Array:
         """The mean of p(y_i | t) / divisor_i at each point t."""
@@ -161,7 +187,8 @@ class Passes:
             heights[near] = (ratios @ block.shares).cpu().numpy()
             ratios *= block.shares.sqrt()
             if self._local:
-                large = torch.linalg.vector_norm(ratios, dim=1).square_() > NEGLIGIBLE_SQUARE * len(points)
+                least = NEGLIGIBLE_SQUARE[self._rough] * len(points)
+                large = torch.linalg.vector_norm(ratios, dim=1).square_() > least
                 near, ratios = near[large.cpu().numpy()], ratios[large]
             moved = near[near < movable]
             if len(moved) and axes:
@@ -231,11 +258,13 @@ def _add_at(matrix: Array, index: Index, part: Array) -> None:
         np.add.at(matrix.ravel(), places.ravel(), part[start : start + 32].ravel().astype(np.float64))
 
 
-def _symmetric_product(matrix: Tensor) -> Tensor:
+def _symmetric_product(matrix: Tensor, out: Tensor | None = None) -> Tensor:
     """matrix @ matrix.T. Torch has no routine for it, so large ones mirror a quarter that they skip."""
     if len(matrix) < 128:
-        return matrix @ matrix.T
-    top, bottom = matrix.chunk(2)
-    corner = top @ bottom.T
-    upper, lower = [_symmetric_product(top), corner], [corner.T, _symmetric_product(bottom)]
-    return torch.cat([torch.cat(upper, dim=1), torch.cat(lower, dim=1)])
+        return torch.mm(matrix, matrix.T, out=out)
+    out = matrix.new_empty(len(matrix), len(matrix)) if out is None else out
+    top, bottom = slice(len(matrix) // 2), slice(len(matrix) // 2, None)
+    out[bottom, top] = torch.mm(matrix[top], matrix[bottom].T, out=out[top, bottom]).T
+    for half in (top, bottom):
+        _symmetric_product(matrix[half], out[half, half])
+    return out

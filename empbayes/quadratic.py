@@ -19,10 +19,13 @@ from empbayes.slopes import Axes
 MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves along one line only
 FEWEST_SKETCHED = 200  # unknowns; with fewer, exact curvature costs less than a search
 MAX_MOVE = 0.7  # in noise widths
-NEAR = 0.2  # atoms that come this close are merged, if the step still lowers the loss
+MISFIT = 0.2  # of a step's gain
+NEAR = 0.2
 
 
 class QuadraticModel:
+    merge_failed = False
+
     def __init__(
         self, problem: Problem, iterate: Iterate, new: Peaks, movable: bool, sketch: bool = False
     ) -> None:
@@ -47,16 +50,20 @@ class QuadraticModel:
             fresh = iterate.heights(new.points) if len(new.points) else np.empty(0)
             self._heights = np.append(iterate.atom_heights, fresh)
 
-    def with_moves(self, damping: float, merge: bool = True) -> DiscretePrior | None:
-        """The model's minimum, or None if the loss is no lower there. Damping shortens the moves."""
+    def with_moves(self, damping: float, near: float = NEAR) -> DiscretePrior | None:
+        """The model's minimum, or None if the loss is no lower there. Damping shortens the moves.
+
+        Atoms within `near` are merged if the loss still falls; `merge_failed` says whether it did not.
+        """
         count, old = len(self._points), len(self._iterate.prior)
         hessian, axes, start = self._hessian, self._axes, self._weights
         stiffness = (np.abs(axes.bend) + (damping + 1e-12)) / start[:old, None]
         coupling = np.concatenate([hessian[:count, count:], axes.slope.reshape(1, -1)]).T
+        own, bowing = hessian.diagonal()[count:].reshape(old, -1), 0.0
         for _ in range(3):
             # The moves have no limits, so they are eliminated and leave a smaller problem in the weights.
             matrix = hessian[count:, count:].copy()
-            matrix.flat[:: len(matrix) + 1] += stiffness.ravel()
+            matrix.flat[:: len(matrix) + 1] += (stiffness + bowing).ravel()
             factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
             if failed:
                 return None
@@ -66,18 +73,22 @@ class QuadraticModel:
             weights = minimise_on_simplex(reduced, self._heights - shift[-1, :-1], start)
             pull = half[:, :-1] @ (start - weights) + half[:, -1]
             moves = lapack.dtrtrs(factor, pull, lower=True, trans=1)[0].reshape(old, -1)
-            # An atom that loses its weight cannot carry its move: hold it back and solve again.
-            excess = (
-                np.abs(moves).max(axis=1, keepdims=True) / (MAX_MOVE * weights + 1e-4 * start)[:old, None]
-            )
-            if excess.max() <= 1:
+            carriers = weights[:old, None]
+            lengths = (moves / (carriers + 1e-300)).clip(-MAX_MOVE, MAX_MOVE) * (carriers > 0)
+            # The model leaves out the fourth power of a long move, and an atom that loses its weight cannot
+            # carry its move at all. Where either matters, hold those atoms back and solve again.
+            wanted = np.maximum(bowing, own * (lengths**2).sum(axis=1, keepdims=True))
+            error = (own * (moves - lengths * carriers) ** 2 + (wanted - bowing) * moves**2).sum()
+            if error <= MISFIT * (self._heights @ (weights - start) + (axes.slope * moves).sum()):
                 break
-            own = hessian.diagonal()[count:].reshape(old, -1)
-            stiffness = np.where(excess > 1, (stiffness + 0.01 * own) * 3 * excess, stiffness)
-        lengths = (moves / (weights[:old, None] + 1e-300)).clip(-MAX_MOVE, MAX_MOVE)
-        for near in (NEAR, NEAR / 20) if merge else (1e-5,):
-            prior = self._reached(weights, lengths, near)
+            excess = np.abs(moves).max(axis=1, keepdims=True) / (
+                MAX_MOVE * carriers + 1e-4 * start[:old, None]
+            )
+            stiffness, bowing = np.where(excess > 1, (stiffness + 0.01 * own) * 3 * excess, stiffness), wanted
+        for distance in (near, NEAR / 20) if near > NEAR / 20 else (near,):
+            prior = self._reached(weights, lengths, distance)
             if self._is_better(prior):
+                self.merge_failed = distance < near
                 return prior
             if len(prior) == np.count_nonzero(weights):
                 break

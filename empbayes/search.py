@@ -126,6 +126,10 @@ class FreeSearch(Search):
             problem.dimension == 1 and len(self.candidates) <= 4 * spare and problem.binned is problem
         ):
             return self._everywhere(problem, iterate, MAX_STEPS if final else 0, tol)
+        if (summits := iterate.summits(LOST_CAUSE)) is not None:
+            self._followed, self._followed_widths = summits[:0], summits[:0]
+            peaks = self._climb(problem, iterate, [problem.box.clip(summits)], 2, tol)
+            return peaks if peaks.gap > tol else self._everywhere(problem, iterate, 3, tol)
         peaks = self._quickly(problem, iterate, max(len(iterate.prior), spare, 16), tol)
         if problem.binned is not problem and peaks.gap <= tol and self._bins_vouch(problem, iterate, tol):
             return peaks
@@ -189,7 +193,9 @@ class FreeSearch(Search):
             starts.append(problem.centres[iterate.neglected_rows(MAX_STARTS // 2)[0]])
         if problem.dimension > 1:
             starts.append(_crossings(problem, iterate))
-        if iterate.sketch is not iterate and sum(map(len, starts)) * len(problem.rows) > AFFORDABLE_PAIRS:
+        if (summits := iterate.summits(LOST_CAUSE)) is not None:
+            starts.append(problem.box.clip(summits))
+        elif iterate.sketch is not iterate and sum(map(len, starts)) * len(problem.rows) > AFFORDABLE_PAIRS:
             return _screened(problem, iterate, starts, True)
         return np.concatenate(starts)
 

@@ -9,7 +9,7 @@ from scipy.stats import norm
 import empbayes as eb
 from empbayes.sampling import sampled
 from empbayes_plugins.kernels.normal import Normal
-from empbayes_plugins.kernels.normal.lattice import LatticeBlock
+from empbayes_plugins.kernels.normal.lattice_block import LatticeBlock
 
 
 @pytest.mark.parametrize("offset", [0, 1e4])
@@ -20,7 +20,7 @@ def test_sums_through_a_lattice_match_the_direct_ones(offset):
     rows = Normal().check(y, {"se": se})
     block = Normal().block(eb.Rows(y, rows.columns, np.full(4000, 1 / 4000)), torch.device("cpu"))
     assert isinstance(block, LatticeBlock)
-    assert block._pays(600, 1.3)
+    assert block.pays(600, 1.3)
     terms, weights = norm.logpdf(y, atoms[:, None], se).sum(axis=2), rng.dirichlet(np.ones(600))
     marginal = block.log_mixture(atoms, weights)
     np.testing.assert_allclose(marginal, logsumexp(terms, 0, weights[:, None]), rtol=0, atol=1e-9)

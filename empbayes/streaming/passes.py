@@ -85,6 +85,9 @@ class StreamedPasses:
         index = self._admit(rows)
         return index, scores[: len(index)] / self._weight
 
+    def summits(self, *arguments: Any) -> None:
+        """No piece knows the heights of the whole."""
+
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise InputError("This backend or objective needs a value for each row in memory. Use the defaults.")
 

@@ -71,6 +71,9 @@ class LikelihoodIterate(eb.Iterate):
     def landscape(self, slopes: eb.Slopes) -> eb.Slopes:
         return slopes.log()
 
+    def summits(self, least: float) -> Array | None:
+        return self._passes.summits(len(self.prior), np.exp(least), self.log_marginal)
+
     def neglected_rows(self, count: int) -> tuple[Index, Array]:
         passes = self._passes
         return passes.largest(passes.each(torch.sub, passes.log_peak, self.log_marginal), count)

@@ -5,7 +5,7 @@ nothing about theta has an infinite `se`, and so zero precision.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,7 @@ from empbayes.box import Box
 from empbayes.certifying.enclosure import Enclosure
 from empbayes.denoising.link import Link
 from empbayes.denoising.tilting import Tilter
+from empbayes.field import Field
 from empbayes.kernel import Region
 from empbayes.overlap import Overlap
 from empbayes_plugins.kernels.normal.bins import binned
@@ -30,6 +31,7 @@ from empbayes_plugins.kernels.normal.crossings import crossings
 from empbayes_plugins.kernels.normal.enclosure import normal_enclosure
 from empbayes_plugins.kernels.normal.noise import check_noise, precision
 from empbayes_plugins.kernels.normal.overlap import NormalOverlap
+from empbayes_plugins.kernels.normal.plane import plane
 from empbayes_plugins.kernels.normal.tilter import NormalTilter
 
 
@@ -118,6 +120,9 @@ class Normal(eb.Kernel):
 
     def block(self, rows: eb.Rows, device: torch.device) -> Block:
         return normal_block(rows, device)
+
+    def field(self, blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> Field | None:
+        return plane(blocks, log_divisors)
 
     def enclosure(self, rows: eb.Rows, device: torch.device) -> Enclosure:
         return normal_enclosure(rows, device)

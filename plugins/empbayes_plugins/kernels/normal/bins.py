@@ -3,26 +3,28 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
+from empbayes.arrays import Array, Index
 from empbayes.binning import LEAST_SAVING, bin_keys, matching_points
 from empbayes.cells import cell_labels
 
 BIN_SIZES = {1: 0.08, 2: 0.5}  # in standard errors, by how many things vary between rows
-WIDEST_BIN = 0.6
+WIDE_BIN = 0.6
+# In a plane with unequal noise, bins supply only a start and curvature, for which wider ones will do.
+WIDEST_BIN, MANY_ROWS, MOST_BINS = 0.9, 500_000, 20_000
 
 
 def binned(rows: eb.Rows, widths: Array) -> eb.Rows | None:
-    se, corr = rows.columns["se"], rows.columns.get("corr")
-    dimension = rows.y.shape[1]
+    se, dimension = rows.columns["se"], rows.y.shape[1]
     varying = dimension * (1 + (len(widths) > 1))
-    size = BIN_SIZES.get(varying, WIDEST_BIN)
-    keys = [bin_keys(rows.y, widths, size)[0]]
-    if len(se) > 1 and np.isinf(se).any():
-        keys.append(np.isinf(se).astype(np.float64))
-    if corr is not None and len(corr) > 1:
-        keys.append(np.rint(np.arctanh(corr[:, *np.triu_indices(dimension, 1)]) / (size / 2)))
-    labels = cell_labels(np.concatenate(keys, axis=1))
-    if labels.max() > len(rows) / LEAST_SAVING:
+    sizes = [BIN_SIZES.get(varying, WIDE_BIN)]
+    if len(widths) > 1 and dimension == 2:
+        sizes = [WIDEST_BIN] if len(rows) > MANY_ROWS else [WIDE_BIN, WIDEST_BIN]
+    for size in sizes:
+        if (labels := _labels(rows, widths, size)).max() <= min(
+            len(rows) / LEAST_SAVING, MOST_BINS if size < sizes[-1] else np.inf
+        ):
+            break
+    else:
         return None
     if varying not in BIN_SIZES:
         return rows.averaged(labels)
@@ -31,3 +33,13 @@ def binned(rows: eb.Rows, widths: Array) -> eb.Rows | None:
     noise = {} if len(se) == 1 else {"se": np.exp(table[:, dimension:])}
     columns = {**rows.columns, **noise}
     return eb.Rows(table[:, :dimension], columns, weights) if len(table) < len(rows) / LEAST_SAVING else None
+
+
+def _labels(rows: eb.Rows, widths: Array, size: float) -> Index:
+    se, corr = rows.columns["se"], rows.columns.get("corr")
+    keys = [bin_keys(rows.y, widths, size)[0]]
+    if len(se) > 1 and np.isinf(se).any():
+        keys.append(np.isinf(se).astype(np.float64))
+    if corr is not None and len(corr) > 1:
+        keys.append(np.rint(np.arctanh(corr[:, *np.triu_indices(rows.y.shape[1], 1)]) / (size / 2)))
+    return cell_labels(np.concatenate(keys, axis=1))

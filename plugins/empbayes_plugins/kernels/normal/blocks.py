@@ -9,7 +9,7 @@ from torch import Tensor
 
 import empbayes as eb
 from empbayes.arrays import Array, Index
-from empbayes.block import LOG2_E, Block, bounded_exp2, joined
+from empbayes.block import LOG2_E, Block, bounded_exp, bounded_exp2, joined
 from empbayes.box import Box
 from empbayes_plugins.kernels.normal.noise import log_height
 
@@ -28,6 +28,19 @@ class NormalBlock(Block):
     def reach(self, depth: float) -> Box:
         radius = np.sqrt(2 * depth) * self._rows.columns["se"]
         return Box((self._rows.y - radius).min(axis=0), (self._rows.y + radius).max(axis=0))
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether the rows are in a plane, with independent errors."""
+        return self._rows.y.shape[1] == 2 and "corr" not in self._rows.columns
+
+    def on_grid(self, places: list[Array], log_divisor: Tensor) -> Tensor:
+        """The heights of separable rows at every pair of places."""
+        se, factors = self._rows.columns["se"], []
+        for at, y, width in zip(places, self._rows.y.T, se.T, strict=True):
+            lags = (self.tensor(at.copy())[:, None] - self.tensor(y.copy())).div_(self.tensor(width.copy()))
+            factors.append(bounded_exp2(lags.square_().mul_(-LOG2_E / 2)))
+        return factors[0].mul_(self.shares * bounded_exp(self._log_peak - log_divisor)) @ factors[1].T
 
 
 class ProductBlock(NormalBlock):

@@ -7,7 +7,7 @@ import empbayes as eb
 from empbayes.block import Block
 from empbayes.partition import typical
 from empbayes_plugins.kernels.normal.blocks import ProductBlock, ResidualBlock
-from empbayes_plugins.kernels.normal.lattice import LatticeBlock
+from empbayes_plugins.kernels.normal.lattice_block import LatticeBlock
 from empbayes_plugins.kernels.normal.noise import precision
 
 MAX_CANCELLATION = 2e5  # the product's terms may be this large: each log-likelihood is then good to 1e-10
