@@ -39,11 +39,11 @@ class Block(ABC):
         step = max(1, numbers // (len(self.shares) * self.numbers_per_pair))
         return (slice(start, start + step) for start in range(0, points, step))
 
-    def scratch(self, points: int, rows: int | None = None) -> Tensor:
+    def scratch(self, points: int, rows: int | None = None, dtype: torch.dtype = torch.float64) -> Tensor:
         """This thread's space for one tile. Fresh memory costs more in page faults than the arithmetic."""
-        size, held = points * (rows or len(self.shares)), getattr(_SCRATCH, "tensor", None)
+        size, held = points * (rows or len(self.shares)), vars(_SCRATCH).get(str(dtype))
         if held is None or held.device != self.shares.device or len(held) < size:
-            held = _SCRATCH.tensor = self.shares.new_empty(max(size, TILE_NUMBERS))
+            held = vars(_SCRATCH)[str(dtype)] = self.shares.new_empty(max(size, TILE_NUMBERS), dtype=dtype)
         return held[:size].view(points, -1)
 
     @abstractmethod
@@ -79,6 +79,10 @@ class Block(ABC):
     @abstractmethod
     def slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
         """The heights, their gradients and Hessians, and the rows' precisions summed in the same way."""
+
+    def glance(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
+        """`slopes` to about six digits, if that is quicker."""
+        return self.slopes(points, log_divisor)
 
     @abstractmethod
     def scores(self, points: Array, directions: Array) -> Tensor:

@@ -3,8 +3,11 @@
 from functools import cache
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from empbayes.arrays import Array, Index
+from empbayes.arrays import Array, Index, Mask
+
+NEIGHBOURS = 6
 
 
 def cell_coordinates(points: Array, widths: Array, unit: Array, size: float) -> Array:
@@ -57,3 +60,13 @@ def best_in_cells(points: Array, heights: Array, widths: Array, unit: Array, siz
     first = np.ones(len(keys), bool)
     first[1:] = (keys[1:] != keys[:-1]).any(axis=1)
     return order[np.sort(grouped[first])]
+
+
+def overshadowed(points: Array, heights: Array, widths: Array, unit: Array, distance: float) -> Mask:
+    """The points that have a higher one within `distance` widths, among their nearest few."""
+    scaled = points / unit
+    others = KDTree(scaled).query(scaled, np.arange(1, min(len(points), NEIGHBOURS) + 1))[1]
+    lags = (points[others] - points[:, None]) / np.minimum(widths[others], widths[:, None])
+    return np.asarray(
+        (((lags**2).sum(axis=2) < distance**2) & (heights[others] > heights[:, None])).any(axis=1)
+    )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from empbayes.arrays import Array, Mask
-from empbayes.cells import best_in_cells
+from empbayes.cells import best_in_cells, overshadowed
 from empbayes.objective import Iterate
 from empbayes.problem import Problem
 from empbayes.slopes import Axes, Slopes
@@ -14,6 +14,7 @@ MAX_STEPS = 60
 FIRST_REACH = 0.5  # distances are in noise widths
 NEIGHBOURLY = 0.6
 SAME_PATH = 0.1  # climbers this close share a fate, so only the higher goes on
+SAME_HILL = 0.3  # past a plane, where neighbours seldom share a cell, this distance does the same
 
 
 class Climbers(NamedTuple):
@@ -24,9 +25,16 @@ class Climbers(NamedTuple):
     widths: Array
     onward: Array  # where each would go next
 
+    def distinct(self, unit: Array) -> "Climbers":
+        """The highest in each neighbourhood, highest first."""
+        best = best_in_cells(self.points, self.gaps, self.widths, unit, 0.5)
+        if self.points.shape[1] > 2:
+            best = best[~overshadowed(self.points[best], self.gaps[best], self.widths[best], unit, SAME_HILL)]
+        return Climbers(*(part[best] for part in self))
+
 
 def climb(
-    problem: Problem, iterate: Iterate, points: Array, slopes: Slopes, steps: int, tol: float
+    problem: Problem, iterate: Iterate, points: Array, slopes: Slopes, steps: int, tol: float, exact: bool
 ) -> Climbers:
     """Climb to the summits, but for only `steps` evaluations once a gap above `tol` has shown.
 
@@ -67,16 +75,24 @@ def climb(
             SAME_PATH,
         )
         going = best[moving[best]]
+        if points.shape[1] > 2:
+            ahead = Climbers(trial[going], (gaps + gain)[going], widths[going], trial[going])
+            together = _joined([ahead, *finished])
+            going = going[~overshadowed(*together[:3], problem.unit, SAME_HILL)[: len(going)]]
         if not len(going):
             break
 
         points, slopes, trial, stride = points[going], slopes.take(going), trial[going], stride[going]
-        reached = iterate.landscape(iterate.direction(trial))
+        reached = iterate.landscape(iterate.direction(trial) if exact else iterate.glance(trial))
         rose = reached.value > slopes.value
         reach = np.where(rose, np.maximum(reach[going], 1.5 * stride), 0.3 * stride)
         for kept, new in zip((points, *slopes), (trial, *reached), strict=True):
             kept[rose] = new[rose]
-    return finished[0] if len(finished) == 1 else Climbers(*map(np.concatenate, zip(*finished, strict=True)))
+    return _joined(finished)
+
+
+def _joined(parts: list[Climbers]) -> Climbers:
+    return parts[0] if len(parts) == 1 else Climbers(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _below_a_neighbour(points: Array, slopes: Slopes, hopeful: Mask, trial: Array) -> Mask:

@@ -78,7 +78,12 @@ class Loop:
         while True:
             iterate = problem.at(state.prior)
             last = stuck or self._iteration >= limit or self.stopped_by_user()
-            peaks = self._search.peaks(problem, iterate, tol if thorough else tol / 1e3, last)
+            search = self._search
+            peaks = (
+                search.peaks(problem, iterate, tol, last)
+                if thorough
+                else search.some_peaks(problem, iterate, model.tol)
+            )
             self._record(problem, iterate, peaks.gap)
             if last or peaks.gap <= tol:
                 return iterate

@@ -18,6 +18,7 @@ from empbayes.arrays import Array
 from empbayes.block import is_impossible
 from empbayes.dataset import Dataset
 from empbayes.errors import ConvergenceError, InputError, KernelFault
+from empbayes.free_search import FreeSearch
 from empbayes.kernel import Kernel
 from empbayes.loop import Loop, Solved
 from empbayes.objective import Objective
@@ -25,7 +26,7 @@ from empbayes.prior import DiscretePrior
 from empbayes.problem import Problem
 from empbayes.progress import GapBar
 from empbayes.result import Fit
-from empbayes.search import FixedSearch, FreeSearch, Peaks, Search
+from empbayes.search import FixedSearch, Peaks, Search
 from empbayes.settings import Settings
 from empbayes.strategy import AtomStrategy
 from empbayes.streaming.arguments import source_of

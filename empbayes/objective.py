@@ -57,9 +57,18 @@ class Iterate(ABC):
         """The same prior on far fewer rows, good enough for curvature and for a first look at peaks."""
         return self
 
+    @property
+    def close_sketch(self) -> Iterate:
+        """The same on a few times as many rows, to screen the starts of a full search."""
+        return self.sketch
+
     @cached_property
     def atom_heights(self) -> Array:
         return self.at_atoms.value if "at_atoms" in vars(self) else self.heights(self.prior.points)
+
+    def glance(self, points: Array) -> Slopes:
+        """`direction` to about six digits, if that is quicker."""
+        return self.direction(points)
 
     def heights(self, points: Array) -> Array:
         """h alone."""

@@ -154,20 +154,19 @@ class Passes:
         self._sums(lambda block, *given: [block.heights(*given)], points, log_divisor, [heights])
         return heights
 
-    def slopes(self, points: Array, log_divisor: PerRow) -> Slopes:
-        """The heights with their derivatives."""
+    def slopes(self, points: Array, log_divisor: PerRow, exact: bool = True) -> Slopes:
+        """The heights with their derivatives. Unless `exact`, about six digits will do."""
+
+        def work(part: Block | Field, *given: Any) -> Any:
+            return part.slopes(*given) if exact or isinstance(part, Field) else part.glance(*given)
+
         if len(self._blocks) == 1:
-            value, gradient, hessian, precision = self._blocks[0].slopes(points, log_divisor[0])
+            value, gradient, hessian, precision = work(self._blocks[0], points, log_divisor[0])
         else:
             value, gradient = np.full(len(points), FLOOR), np.zeros(points.shape)
             hessian = np.zeros((*points.shape, points.shape[1]))
             precision = hessian + np.eye(points.shape[1]) * (FLOOR * self._local / self._unit**2)
-            self._sums(
-                lambda block, *given: block.slopes(*given),
-                points,
-                log_divisor,
-                [value, gradient, hessian, precision],
-            )
+            self._sums(work, points, log_divisor, [value, gradient, hessian, precision])
         return Slopes(value, gradient, hessian, precision / value[:, None, None])
 
     def gram(self, points: Array, directions: Array, log_divisor: PerRow) -> tuple[Array, Array]:

@@ -67,7 +67,7 @@ def test_curvature_from_a_sample_reaches_the_same_optimum(workloads, monkeypatch
     monkeypatch.setattr("empbayes_plugins.objectives.likelihood.FEWEST_SKETCHED", 1000)
     monkeypatch.setattr("empbayes_plugins.objectives.likelihood.ROWS_PER_ATOM", 5)
     monkeypatch.setattr("empbayes.quadratic.FEWEST_SKETCHED", 0)
-    monkeypatch.setattr("empbayes.search.AFFORDABLE_PAIRS", 1000)
+    monkeypatch.setattr("empbayes.free_search.AFFORDABLE_PAIRS", 1000)
     sketched = eb.fit(**rows, atoms=atoms)
     assert [r.loss for r in sketched.history] != [r.loss for r in plain.history]
     assert sketched.loss == pytest.approx(plain.loss, abs=1e-6)

@@ -9,9 +9,10 @@ from scipy.spatial import KDTree
 
 import empbayes as eb
 from empbayes.arrays import Array
+from empbayes.free_search import MANY_ATOMS, ON_AN_ATOM
 from empbayes.merging import merged
 from empbayes.quadratic import NEAR, QuadraticModel
-from empbayes.search import MANY_ATOMS, ON_AN_ATOM, Search
+from empbayes.search import Search
 from empbayes.simplex import minimise_on_simplex
 from empbayes.weights import best_weights
 

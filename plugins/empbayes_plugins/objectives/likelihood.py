@@ -16,6 +16,7 @@ from empbayes.arrays import Array, Index
 from empbayes.sampling import sampled
 
 FEWEST_SKETCHED, ROWS_PER_ATOM, ROWS_PER_NEED = 10_000, 50, 20
+CLOSER = 5
 FAR_OUT = 0.6  # past this |log D|, Newton's model of the logarithm misleads
 
 
@@ -35,11 +36,19 @@ class LikelihoodIterate(eb.Iterate):
         # Near a kink, curvature rests on the few rows beside it.
         return (self._problem.has_sketch and self._problem.smooth and self._smaller) or self
 
+    @property
+    def close_sketch(self) -> eb.Iterate:
+        if self.sketch is self or self._problem.binned is not self._problem:
+            return self.sketch
+        return self._sample(CLOSER) or self.sketch
+
     @cached_property
     def _smaller(self) -> eb.Iterate | None:
+        binned = self._problem.binned
+        return self._sample(1) if binned is self._problem else binned.at(self.prior)
+
+    def _sample(self, multiple: int) -> eb.Iterate | None:
         problem, passes = self._problem, self._passes
-        if problem.binned is not problem:
-            return problem.binned.at(self.prior)
         count = max(FEWEST_SKETCHED, ROWS_PER_ATOM * len(self.prior))
         if len(problem.rows) < 2 * count:
             return None
@@ -48,12 +57,15 @@ class LikelihoodIterate(eb.Iterate):
         needs = np.minimum(
             problem.rows.weights / problem.rows.weights.sum() * np.exp(deficits.clip(max=100)), 1
         )
-        count = int(np.clip(ROWS_PER_NEED * needs.sum(), count, len(needs) / 2))
+        count = int(min(multiple * max(ROWS_PER_NEED * needs.sum(), count), len(needs) / 2))
         with closing(problem.on(sampled(problem.rows, needs, count, problem.draws))) as sample:
             return LikelihoodIterate(sample, self.prior)
 
     def direction(self, points: Array) -> eb.Slopes:
         return self._passes.slopes(points, self.log_marginal)
+
+    def glance(self, points: Array) -> eb.Slopes:
+        return self._passes.slopes(points, self.log_marginal, exact=False)
 
     def heights(self, points: Array) -> Array:
         return self._passes.heights(points, self.log_marginal)

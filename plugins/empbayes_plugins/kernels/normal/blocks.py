@@ -1,7 +1,7 @@
 """The normal log-likelihood on a block: as one matrix product where that is accurate, else by residuals."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -9,11 +9,12 @@ from torch import Tensor
 
 import empbayes as eb
 from empbayes.arrays import Array, Index
-from empbayes.block import LOG2_E, Block, bounded_exp, bounded_exp2, joined
+from empbayes.block import LOG2_E, TILE_NUMBERS, Block, bounded_exp, bounded_exp2, joined
 from empbayes.box import Box
 from empbayes_plugins.kernels.normal.noise import log_height
 
 KEPT_FEATURES = 3  # up to here the products of every two features are small enough to keep
+LOG2_SINGLE, SINGLE_CANCELLATION = 60.0, 2000.0  # the limits in float32 of an exponent, and of its terms
 
 
 class NormalBlock(Block):
@@ -86,12 +87,18 @@ class ProductBlock(NormalBlock):
     def log_prob(self, points: Array) -> Tensor:
         return (self.tensor(self._expand(points)[0]) @ self._features).add_(self._constant)
 
-    def _ratios(self, expanded: Array, log_divisor: Tensor) -> Iterator[tuple[slice, Tensor]]:
-        """A tile at a time, in one space. The divisor and the change of base ride along in the product."""
+    def _exponents(
+        self, expanded: Array, log_divisor: Tensor, numbers: int
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """log₂ of the ratios, a tile at a time in one space. The divisor rides along in the product."""
         phi = self.tensor(LOG2_E * np.concatenate([expanded, np.ones((len(expanded), 1))], axis=1))
         features = torch.cat([self._features, (self._constant - log_divisor)[None]])
-        for tile in self.tiles(len(phi)):
-            yield tile, bounded_exp2(torch.mm(phi[tile], features, out=self.scratch(len(phi[tile]))))
+        for tile in self.tiles(len(phi), numbers):
+            yield tile, torch.mm(phi[tile], features, out=self.scratch(len(phi[tile])))
+
+    def _ratios(self, expanded: Array, log_divisor: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        for tile, exponents in self._exponents(expanded, log_divisor, TILE_NUMBERS):
+            yield tile, bounded_exp2(exponents)
 
     def _sums(self, expanded: Array, log_divisor: Tensor, table: Tensor) -> Array:
         return joined([ratios @ table for _, ratios in self._ratios(expanded, log_divisor)])
@@ -112,8 +119,28 @@ class ProductBlock(NormalBlock):
 
     def slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
         expanded, gradients = self._expand(points)
+        return self._from_moments(self._sums(expanded, log_divisor, self._products().T), gradients)
+
+    def glance(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
+        """The exponents in float64, since they cancel, and the rest in float32."""
+        if not self._suits_single or (self._log_peak - log_divisor).amax() * LOG2_E > LOG2_SINGLE:
+            return self.slopes(points, log_divisor)
+        expanded, gradients = self._expand(points)
+        top, features = self.shares.amax(), self._features.float()
+        table, sums = _products(features * (self.shares / top).float(), features), []
+        for _, exponents in self._exponents(expanded, log_divisor, 2 * TILE_NUMBERS):
+            ratios = self.scratch(len(exponents), dtype=torch.float32).copy_(exponents)
+            sums.append((table @ ratios.clamp_(min=-LOG2_SINGLE).exp2_().T).T)
+        return self._from_moments(joined(sums).astype(np.float64) * float(top), gradients)
+
+    @cached_property
+    def _suits_single(self) -> bool:
+        wide = len(self._features) > KEPT_FEATURES
+        return wide and bool((self._log_peak - self._constant).amax() < SINGLE_CANCELLATION)
+
+    def _from_moments(self, sums: Array, gradients: Array) -> tuple[Array, Array, Array, Array]:
         count, dimension = self._linear.shape
-        moments = self._sums(expanded, log_divisor, self._products().T)[:, _pair_positions(count)]
+        moments = sums[:, _pair_positions(count)]
         mixed = moments @ gradients
         metric = (moments[:, 0] @ self._curvature.reshape(count, -1)).reshape(-1, dimension, dimension)
         square = self._scale * self._scale[:, None]
@@ -123,9 +150,8 @@ class ProductBlock(NormalBlock):
     def _products(self) -> Tensor:
         if self._kept_products is not None:
             return self._kept_products
-        weighted = self._features * self.shares
-        products = torch.cat([weighted[f] * self._features[f:] for f in range(len(weighted))])
-        self._kept_products = products if len(weighted) <= KEPT_FEATURES else None
+        products = _products(self._features * self.shares, self._features)
+        self._kept_products = products if len(self._features) <= KEPT_FEATURES else None
         return products
 
     def scores(self, points: Array, directions: Array) -> Tensor:
@@ -172,6 +198,13 @@ class ResidualBlock(NormalBlock):
     def scores(self, points: Array, directions: Array) -> Tensor:
         along = self.tensor(directions)
         return torch.cat([along[tile] @ self._evaluate(points[tile])[1] for tile in self.tiles(len(points))])
+
+
+def _products(weighted: Tensor, features: Tensor) -> Tensor:
+    products, start = features.new_empty(len(_pairs(len(features))[0]), features.shape[1]), 0
+    for index, first in enumerate(weighted):
+        torch.mul(first, features[index:], out=products[start : (start := start + len(features) - index)])
+    return products
 
 
 @cache

@@ -144,7 +144,13 @@ class LatticeBlock(ProductBlock):
         return lattice.derivatives(points, 1)[:, 0, 0]
 
     def slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
+        return self._lattice_slopes(points, log_divisor) or super().slopes(points, log_divisor)
+
+    def glance(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
+        return self._lattice_slopes(points, log_divisor) or super().glance(points, log_divisor)
+
+    def _lattice_slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array] | None:
         if (lattice := self.lattice(log_divisor, len(points), 4.0)) is None:
-            return super().slopes(points, log_divisor)
+            return None
         value, gradient, hessian = lattice.slopes(points)
         return value, gradient, hessian, value[:, None, None] * np.diag(self.precision)

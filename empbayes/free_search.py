@@ -1,0 +1,175 @@
+"""The search for the peaks of a smooth direction function, when atoms may go anywhere."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from empbayes.arrays import Array
+from empbayes.climbing import MAX_STEPS, climb
+from empbayes.objective import Iterate
+from empbayes.problem import Problem
+from empbayes.rows import Rows
+from empbayes.search import AFFORDABLE_PAIRS, BINNED_SHARE, LOST_CAUSE, Peaks, Search
+from empbayes.slopes import Slopes
+from empbayes.starts import SPARE_PAIRS, between_neighbours, crossings, promising, screened
+
+MAX_STARTS = 12_000
+FLAT = 0.03  # below this gap, peaks are too low for a sketch of the rows to show
+LOOSE, FAR = 5e-5, 1e-3  # six digits will do for such a tolerance, or while the gap is this large
+FIRST_SWEEP = 0.003, 0.3  # the gap at which a full search first pays: up to a plane, and past it
+HEAVY = 1e-4
+SETTLED = 1e-3  # nats of the lightest row
+SPARSE_ROWS = 10_000
+MANY_ATOMS = 150
+SHOULDERS = np.array([-0.8, -0.4, 0.4, 0.8])  # in noise widths
+ON_AN_ATOM = 0.15
+
+
+class FreeSearch(Search):
+    """Climbs from the atoms, the candidates, the rows that fit worst, and the last search's peaks."""
+
+    def __init__(self, candidates: Array, rng: np.random.Generator) -> None:
+        super().__init__(rng.permutation(candidates))
+        self._followed, self._followed_widths = candidates[:0], candidates[:0]
+        self._worthwhile: tuple[Rows | None, float, Array] = None, 0.0, candidates[:0]
+        self._next, self._rounds, self._gap, self._sweep = 0, 0, np.inf, np.inf
+        self._searched: Iterate | None = None  # the last to get a full search
+
+    def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
+        spare = SPARE_PAIRS // len(problem.rows)
+        if final or (
+            problem.dimension == 1 and len(self.candidates) <= 4 * spare and problem.binned is problem
+        ):
+            return self._everywhere(problem, iterate, MAX_STEPS if final else 0, tol)
+        if (summits := iterate.summits(LOST_CAUSE)) is not None:
+            self._followed, self._followed_widths = summits[:0], summits[:0]
+            peaks = self._climb(problem, iterate, [problem.box.clip(summits)], 2, tol)
+            return peaks if peaks.gap > tol else self._everywhere(problem, iterate, 3, tol)
+        peaks = self.some_peaks(problem, iterate, tol)
+        if problem.binned is not problem and peaks.gap <= tol and self._bins_vouch(problem, iterate, tol):
+            return peaks
+        if len(iterate.prior) >= MANY_ATOMS and tol < peaks.gap < min(
+            self._sweep, FIRST_SWEEP[problem.dimension > 2]
+        ):
+            # Peaks that are found early are climbed together with the rest.
+            self._sweep = peaks.gap / 100
+            if peaks.gap > FLAT:
+                starts = self._all_starts(problem, iterate, level=False)
+                return self._climb(problem, iterate, [starts], 1, tol, exact=False)
+            return self._everywhere(problem, iterate, 3, tol)
+        return peaks if peaks.gap > tol else self._everywhere(problem, iterate, 3, tol)
+
+    def some_peaks(self, problem: Problem, iterate: Iterate, tol: float) -> Peaks:
+        atoms = iterate.prior.points
+        count = max(len(atoms), SPARE_PAIRS // len(problem.rows), 16)
+        # With many atoms a step costs far more than a search, and a peak found late costs several steps.
+        self._rounds += 1
+        wide = len(atoms) >= MANY_ATOMS and self._gap < FLAT and self._rounds % 2 == 0
+        starts, steps = [between_neighbours(atoms, problem.unit)] if wide else [], 0
+        if problem.binned is not problem:
+            starts += [problem.centres[iterate.neglected_rows(count // 4)[0]]] if wide else []
+        elif iterate.sketch is iterate:
+            starts += [self._some_candidates(count), problem.centres[iterate.neglected_rows(count // 2)[0]]]
+            steps = 1
+        else:
+            needy = 2 * count if problem.dimension > 2 else count // 2
+            starts += [self._some_candidates(count), problem.centres[iterate.neglected_rows(needy)[0]]]
+            starts = [self._unvisited(problem, iterate, promising(problem, iterate, np.concatenate(starts)))]
+        exact = tol < LOOSE and self._gap < FAR
+        peaks = self._climb(problem, iterate, starts, steps, tol, exact)
+        self._gap = peaks.gap
+        return peaks
+
+    def _unvisited(self, problem: Problem, iterate: Iterate, points: Array) -> Array:
+        """The first few that are not where the search will look anyway."""
+        known = np.concatenate([iterate.prior.points, self._followed])
+        clearance = cdist(points / problem.unit, known / problem.unit).min(axis=1)
+        return np.asarray(points[clearance > 2 * ON_AN_ATOM][: len(iterate.prior) // 4 + 16])
+
+    def _bins_vouch(self, problem: Problem, iterate: Iterate, tol: float) -> bool:
+        """Whether a full search of the binned rows found nothing, and they are as good as the rows."""
+        stand_in = problem.binned.at(iterate.prior)
+        exact, near = iterate.landscape(iterate.at_atoms), stand_in.landscape(stand_in.at_atoms)
+        tilt = (exact.gradient - near.gradient) * exact.widths
+        if max(np.abs(exact.value - near.value).max(), np.abs(tilt).max()) > (1 - BINNED_SHARE) * tol:
+            return False
+        tol *= BINNED_SHARE
+        return self._searched is stand_in or self._everywhere(problem.binned, stand_in, 0, tol).gap <= tol
+
+    def _everywhere(self, problem: Problem, iterate: Iterate, steps: int, tol: float) -> Peaks:
+        between = between_neighbours(iterate.prior.points, problem.unit)
+        rows, loss, starts = self._worthwhile
+        # No row's marginal can have moved by more than a few percent, so hopeless starts still are.
+        if (
+            rows is not problem.rows
+            or abs(iterate.loss - loss) > SETTLED * rows.weights.min() / rows.weights.sum()
+        ):
+            starts = self._all_starts(problem, iterate)
+            self._worthwhile = problem.rows, iterate.loss, starts
+        peaks = self._climb(problem, iterate, [starts, between], steps, tol, tol < LOOSE)
+        if peaks.gap <= tol and problem.dimension == 1 and len(problem.rows) < SPARSE_ROWS:
+            # A low peak can hide on an atom's shoulder, where no row starts.
+            shoulders = iterate.prior.points + SHOULDERS[:, None, None] * iterate.at_atoms.widths
+            beside = self._climb(problem, iterate, [problem.box.clip(shoulders.reshape(-1, 1))], 0, tol)
+            peaks = max(peaks, beside, key=lambda found: found.gap)
+        if tol >= LOOSE and (peaks.gap <= tol or steps == MAX_STEPS):
+            peaks = _made_exact(peaks, iterate)
+        self._searched = iterate if peaks.gap <= tol else None
+        return peaks
+
+    def _all_starts(self, problem: Problem, iterate: Iterate, level: bool = True) -> Array:
+        starts = [self._some_candidates(MAX_STARTS)]
+        if len(self.candidates) > MAX_STARTS:
+            starts.append(problem.centres[iterate.neglected_rows(MAX_STARTS // 2)[0]])
+        if problem.dimension > 1:
+            starts.append(crossings(problem, iterate))
+        if (summits := iterate.summits(LOST_CAUSE)) is not None:
+            starts.append(problem.box.clip(summits))
+        elif iterate.sketch is not iterate and sum(map(len, starts)) * len(problem.rows) > AFFORDABLE_PAIRS:
+            return screened(problem, iterate, np.concatenate(starts), level)
+        return np.concatenate(starts)
+
+    def _some_candidates(self, count: int) -> Array:
+        """The next few, in rotation."""
+        if count >= len(self.candidates):
+            return self.candidates
+        self._next += count
+        return self.candidates.take(np.arange(self._next - count, self._next), axis=0, mode="wrap")
+
+    def _climb(
+        self,
+        problem: Problem,
+        iterate: Iterate,
+        starts: list[Array],
+        steps: int,
+        tol: float,
+        exact: bool = True,
+    ) -> Peaks:
+        atoms, unit = iterate.prior.points, problem.unit
+        clearance = cdist(self._followed / unit, atoms / unit).min(axis=1)
+        followed = self._followed[clearance > ON_AN_ATOM * (self._followed_widths / unit).min(axis=1)]
+        points = np.concatenate([atoms, followed, *starts])
+        slopes = iterate.direction(points) if exact else _glance(iterate, points)
+        iterate.at_atoms = slopes.take(slice(len(atoms)))
+        best = climb(problem, iterate, points, slopes, steps, tol, exact).distinct(unit)
+        # Where a look is dear, only peaks near the top are followed, and full searches find the rest.
+        floor = LOST_CAUSE
+        if len(atoms) * len(problem.rows) > AFFORDABLE_PAIRS / 10 and iterate.sketch is not iterate:
+            floor = max(LOST_CAUSE, -2 * abs(best.gaps[0]) - FLAT)
+        hopeful = np.flatnonzero(best.gaps > floor)[: (3 if len(atoms) < MANY_ATOMS else 2) * len(atoms) + 16]
+        self._followed, self._followed_widths = best.onward[hopeful], best.widths[hopeful]
+        return Peaks(best.points, best.gaps, best.widths)
+
+
+def _glance(iterate: Iterate, points: Array) -> Slopes:
+    """At points that begin with the atoms. A step needs every digit at the heavy ones."""
+    slopes, heavy = iterate.glance(points), np.flatnonzero(iterate.prior.weights > HEAVY)
+    for part, exact in zip(slopes, iterate.direction(points[heavy]), strict=True):
+        part[heavy] = exact
+    return slopes
+
+
+def _made_exact(peaks: Peaks, iterate: Iterate) -> Peaks:
+    """With every digit of the gaps that might be the highest."""
+    gaps, top = peaks.gaps.copy(), peaks.gaps >= peaks.gaps[0] - LOOSE / 2
+    gaps[top] = iterate.gap(iterate.heights(peaks.points[top]))
+    return peaks._replace(gaps=gaps).take(np.argsort(-gaps))
