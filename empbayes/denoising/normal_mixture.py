@@ -10,6 +10,7 @@ import torch
 
 from empbayes.arrays import Array, Mask, as_floats, frozen
 from empbayes.box import Box
+from empbayes.denoising import small
 from empbayes.denoising.link import Link
 from empbayes.denoising.mixtures import RowMixtures
 from empbayes.errors import InputError
@@ -90,4 +91,4 @@ class NormalMixturePrior(Prior):
 
 def components(means: Array, covs: Array, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
     """As a tilter takes them."""
-    return torch.tensor(means.T[..., None], device=device), torch.tensor(covs.T[..., None], device=device)
+    return small.rows_last(means[None], device), small.rows_last(covs[None], device)

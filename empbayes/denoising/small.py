@@ -1,30 +1,43 @@
 """Algebra on very many small matrices, whose own two axes come first. Batched LAPACK is far slower."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from empbayes.arrays import Array
+
+
+def rows_last(values: Array, device: torch.device) -> Tensor:
+    """The transpose, laid out anew. As a view its short axes would be innermost, many times more slowly."""
+    return torch.from_numpy(np.array(values.T, order="C")).to(device)
+
 
 def product(a: Tensor, b: Tensor) -> Tensor:
-    return a * b if len(b) == 1 else sum((a[:, k, None] * b[k] for k in range(1, len(b))), a[:, :1] * b[0])
+    return apply(a[:, :, None], b)
 
 
 def apply(matrix: Tensor, vector: Tensor) -> Tensor:
-    return product(matrix, vector[:, None])[:, 0]
+    (column, entry), *rest = zip(matrix.unbind(1), vector.unbind(), strict=True)
+    total = column * entry
+    for column, entry in rest:
+        total.addcmul_(column, entry)
+    return total
 
 
 def inverted(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """The inverse and log-determinant of positive definite matrices, by Gauss–Jordan elimination."""
-    if len(matrix) == 1:
-        return 1 / matrix, matrix[0, 0].log()
-    log_det = matrix.new_zeros(())
-    for k in range(len(matrix)):
-        pivot, column = matrix[k, k], matrix[:, k]
-        row = matrix[k] / pivot
-        log_det = log_det + pivot.log()
-        matrix = matrix - column[:, None] * row
-        matrix[k], matrix[:, k] = row, -column / pivot
-        matrix[k, k] = 1 / pivot
-    return matrix, log_det
+    """The inverse and log-determinant of positive definite matrices, by Goodnight's sweep. No autograd."""
+    if matrix.shape[0] == 1:
+        return matrix.reciprocal(), matrix[0, 0].log()
+    matrix, pivots = matrix.clone(memory_format=torch.contiguous_format), []
+    for k, (row, column) in enumerate(zip(matrix.unbind(), matrix.unbind(1), strict=True)):
+        before = row.clone()
+        pivots.append(before[k])
+        ratios = before / pivots[k]
+        matrix.addcmul_(before.unsqueeze(1), ratios, value=-1)
+        torch.reciprocal(pivots[k], out=ratios[k]).neg_()
+        row.copy_(ratios)
+        column.copy_(ratios)
+    return matrix.neg_(), torch.stack(pivots).log_().sum(dim=0)
 
 
 def cholesky(matrix: Tensor) -> Tensor:

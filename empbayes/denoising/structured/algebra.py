@@ -12,9 +12,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from empbayes.denoising import small
 from empbayes.denoising.structured.table import Table
 
 LOG_2_PI = math.log(2 * math.pi)
+JITTER = 1e-13
+MOST_SWEPT = 20  # coordinates
 
 
 class Solved(ABC):
@@ -53,14 +56,23 @@ def times(matrices: Tensor, vectors: Tensor) -> Tensor:
     """(..., n or 1, a, b) with (..., n, b)."""
     if matrices.shape[-3] == 1:
         return vectors @ matrices[..., 0, :, :].mT
+    if matrices.stride(-3) == 1:  # as `inverted` leaves many small ones
+        columns = vectors.movedim(-1, 0).contiguous()
+        return small.apply(matrices.movedim((-2, -1), (0, 1)), columns).movedim(0, -1)
     return (matrices * vectors[..., None, :]).sum(dim=-1)
 
 
 def inverted(matrices: Tensor) -> tuple[Tensor, Tensor]:
     """The inverses and log-determinants of positive definite matrices, whose scales may differ widely."""
+    size = matrices.shape[-1]
+    if size <= MOST_SWEPT and matrices.numel() >= 5 * size**3:  # many small ones, where LAPACK is slow
+        sweep = matrices.movedim((-2, -1), (0, 1)).clone(memory_format=torch.contiguous_format)
+        sweep.diagonal().mul_(1 + JITTER)
+        inverse, log_det = small.inverted(sweep)
+        return inverse.movedim((0, 1), (-2, -1)), log_det
     scales = matrices.diagonal(dim1=-2, dim2=-1).rsqrt()
     unit = matrices * scales[..., None] * scales[..., None, :]
-    unit.diagonal(dim1=-2, dim2=-1).add_(1e-13)
+    unit.diagonal(dim1=-2, dim2=-1).add_(JITTER)
     lower = torch.linalg.cholesky(unit)
     half = torch.linalg.solve_triangular(lower, torch.diag_embed(scales), upper=False)
     return half.mT @ half, -2 * half.diagonal(dim1=-2, dim2=-1).log().sum(dim=-1)
@@ -85,24 +97,35 @@ class LowRank(Solved):
         self._table, self._own, self._factors = table, variances[:, None], factors
         total = self._own + table.variances
         self._precision = table.seen / total
-        log_det = (table.seen * (total.log() + LOG_2_PI)).sum(dim=2)
+        log_det = torch.linalg.vecdot(total.log_(), table.seen) + LOG_2_PI * table.seen.sum(dim=1)
         self._centres, lags = means[:, None], table.y - means[:, None]
-        count, _, rank = factors.shape
+        rank = factors.shape[2]
+        # With many noises, sums over the coordinates become one matrix product with the factors' pairs.
+        self._pairs = None
         if rank:
-            self._scaled = self._precision[:, :, None] * factors.mT[:, None]  # (K, n or 1, r, d)
-            inner = (self._scaled.flatten(1, 2) @ factors).reshape(count, -1, rank, rank)
+            if table.noises > rank:
+                self._pairs = (factors.mT[:, :, None] * factors.mT[:, None]).flatten(1, 2)  # (K, r², d)
+                inner = (self._pairs @ self._precision.mT).mT.unflatten(2, (rank, rank))
+            else:
+                inner = self._scaled @ factors[:, None]
             inner.diagonal(dim1=2, dim2=3).add_(1)
             self._inner, inner_log_det = inverted(inner)  # the covariance of the factors' scores
-            scores = times(self._inner, (self._precision * lags) @ factors)
-            explained = scores @ factors.mT
-            self._centres, lags = self._centres + explained, lags - explained
+            scores = times(self._inner, (factors.mT @ (self._precision * lags).mT).mT)
+            self._explained = scores @ factors.mT
+            lags -= self._explained
             log_det = log_det + inner_log_det + scores.square().sum(dim=2)
         self.pull = self._precision * lags
-        self.log_marginal = -0.5 * (log_det + (self.pull * lags).sum(dim=2))
+        self.log_marginal = -0.5 * (log_det + lags.mul_(self.pull).sum(dim=2))
+
+    @cached_property
+    def _scaled(self) -> Tensor:
+        """(K, n or 1, r, d)."""
+        return self._precision[:, :, None] * self._factors.mT.contiguous()[:, None]
 
     @cached_property
     def means(self) -> Tensor:  # type: ignore[override]
-        return self._centres + self._own * self.pull
+        centres = self._centres + self._explained if self._factors.shape[2] else self._centres
+        return centres + self._own * self.pull
 
     @cached_property
     def _kept(self) -> Tensor:
@@ -114,6 +137,8 @@ class LowRank(Solved):
         """The diagonal of the factors' posterior covariance."""
         if not self._factors.shape[2]:
             return torch.zeros_like(self._own)
+        if self._pairs is not None:
+            return (self._inner.flatten(2) @ self._pairs).clamp_(min=0)
         turned = self._factors.mT
         spread = (self._inner.flatten(1, 2) @ turned).reshape(self._scaled.shape)
         return (spread * turned[:, None]).sum(dim=2).clamp_(min=0)
@@ -130,10 +155,8 @@ class LowRank(Solved):
         weights = _summed(weights, len(precision))
         total = torch.diag(weights @ precision)
         if self._factors.shape[2]:
-            scaled = self._scaled[0]
-            total -= scaled.flatten(0, 1).T @ ((self._inner[0] * weights[:, None, None]) @ scaled).flatten(
-                0, 1
-            )
+            scaled, inner = self._scaled[0], (self._inner[0] * weights[:, None, None]).contiguous()
+            total -= scaled.flatten(0, 1).T @ (inner @ scaled).flatten(0, 1)
         return total, (precision * (1 - precision * self._leverage[0])).clamp_(min=0)
 
     def along(self, directions: Tensor) -> Tensor:

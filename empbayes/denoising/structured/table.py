@@ -39,7 +39,9 @@ class Table:
         finite = np.isfinite(se) if seen is None else np.isfinite(se) & seen[:, None]
         se = np.where(finite, se, 0)
         covs = None if corr is None else torch.tensor(corr * se[:, :, None] * se[:, None], device=device)
-        parts = [torch.tensor(part, device=device) for part in (y, 1.0 * finite, se**2, rows.weights)]
+        parts = [
+            torch.tensor(part, device=device).contiguous() for part in (y, 1.0 * finite, se**2, rows.weights)
+        ]
         return cls(parts[0], parts[1], parts[2], covs, parts[3])
 
     def __len__(self) -> int:

@@ -25,8 +25,8 @@ class NormalTilter(Tilter):
         se = se if seen is None else np.where(seen[:, None], se, np.inf)
         unseen, se = np.isinf(se), np.minimum(se, UNSEEN)
         noise = rows.columns.get("corr", np.eye(se.shape[1])) * se[:, :, None] * se[:, None]
-        self._noise = torch.tensor(noise.T[:, :, None], device=device)
-        self._y = torch.tensor(y.T[:, None], device=device)
+        self._noise = small.rows_last(noise, device)[:, :, None]
+        self._y = small.rows_last(y, device)[:, None]
         self._constant = torch.tensor(
             np.where(unseen, math.log(UNSEEN), -0.5 * math.log(2 * math.pi)).sum(axis=1), device=device
         )
@@ -35,7 +35,9 @@ class NormalTilter(Tilter):
         inverse, log_det = small.inverted(covs + self._noise)
         residual = self._y - means
         pull = small.apply(inverse, residual)
-        log_marginal = torch.add(self._constant, (pull * residual).sum(dim=0).add_(log_det), alpha=-0.5)
+        log_marginal = torch.add(
+            self._constant, small.apply(pull[None], residual)[0].add_(log_det), alpha=-0.5
+        )
         return Tilted(log_marginal, pull, inverse.expand(-1, -1, -1, pull.shape[2]))
 
     def at_points(self, points: Tensor) -> Tensor:
