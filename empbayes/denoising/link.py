@@ -1,6 +1,7 @@
 """Map each coordinate of theta from the whole real line: as itself, by its logarithm, or by its logit."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ class Link:
     def identity(cls, dimension: int) -> "Link":
         return cls(Box.check(None, dimension))
 
-    @property
+    @cached_property
     def bent(self) -> Mask:
         return np.isfinite(self.box.low) | np.isfinite(self.box.high)
 
@@ -41,7 +42,9 @@ class Link:
 
     def theta(self, u: Tensor) -> Tensor:
         """With the coordinates on the first axis."""
-        return torch.stack([self.along(axis, part) for axis, part in enumerate(u)]) if self.bent.any() else u
+        if not self.bent.any():
+            return u
+        return self.along(0, u) if len(u) == 1 else torch.stack([self.along(*pair) for pair in enumerate(u)])
 
     def values(self, u: Array) -> Array:
         """With the coordinates on the last axis."""

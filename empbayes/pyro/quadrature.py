@@ -32,7 +32,7 @@ def integrated(
     integral is the integral of the derivative, on the same nodes.
     """
     with torch.no_grad():
-        centre, cov = tilter.tilt(means.detach(), covs, tilter.tilt(means.detach(), covs).hint).hint
+        _, centre, cov, *_ = tilter.tilt(means.detach(), covs, tilter.tilt(means.detach(), covs).hint).hint[0]
         if len(means) == 1:
             peak, width = (means.new_tensor(part.T) for part in bumps)
             u, log_volumes = _panels(

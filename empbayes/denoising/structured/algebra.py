@@ -105,7 +105,7 @@ class LowRank(Solved):
         if rank:
             if table.noises > rank:
                 self._pairs = (factors.mT[:, :, None] * factors.mT[:, None]).flatten(1, 2)  # (K, r², d)
-                inner = (self._pairs @ self._precision.mT).mT.unflatten(2, (rank, rank))
+                inner = torch.unflatten((self._pairs @ self._precision.mT).mT, 2, (rank, rank))
             else:
                 inner = self._scaled @ factors[:, None]
             inner.diagonal(dim1=2, dim2=3).add_(1)
