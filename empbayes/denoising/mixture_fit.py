@@ -7,6 +7,7 @@ which keeps a component as wide as the data allow when they cannot tell it from 
 
 import math
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ MEAN_SCALE, SLANT_SCALE = 1.5, 0.7
 LONGEST_STEP = 1.5  # in a logarithm
 SETTLED = 0.01  # nats
 MAX_STEPS = 60
+SLOW_AFTER, SECANTS = 10, 4  # steps
 BLOCK_NUMBERS = 1 << 17
 
 
@@ -61,6 +63,15 @@ def log_scale_prior(sizes: Array) -> Array:
     return np.asarray(2 * np.log(sizes) - 1.5 * np.log1p(sizes**2))
 
 
+def at_points(survey: Survey, points: Array) -> Tensor:
+    """The rows' log-likelihoods, (points, rows)."""
+    places = small.rows_last(points[None], survey.problem.device)
+    if not len(points):
+        return places.new_empty(0, len(survey.rows))
+    found: Tensor = survey.remembered(("points", points.tobytes()), lambda: survey.tilter.at_points(places))
+    return found
+
+
 @cache
 def _by_factor(dimension: int) -> Array:
     """From a flat factor F to the flat matrix that takes a symmetric G to G F, both as lower triangles."""
@@ -69,6 +80,20 @@ def _by_factor(dimension: int) -> Array:
     units = np.zeros((len(rows), dimension, dimension))
     units[range(len(rows)), rows, columns] = units[range(len(rows)), columns, rows] = 1
     return np.asarray((units @ entries[:, None])[:, :, rows, columns].mT.reshape(len(entries), -1))
+
+
+def _bend(information: Array, path: list[tuple[Array, Array]]) -> None:
+    """Make it agree with the gradients along a path, by Powell's damped BFGS updates.
+
+    Squared scores overstate the curvature where a mixture fits some rows badly, and then the steps crawl.
+    """
+    for (start, before), (end, after) in pairwise(path):
+        move, change = end - start, before - after
+        expected = information @ move
+        modelled, found = move @ expected, move @ change
+        if found < 0.2 * modelled:
+            change += (0.2 * modelled - found) / (modelled - found) * (expected - change)
+        information += np.outer(change, change / (move @ change)) - np.outer(expected, expected / modelled)
 
 
 class MixtureFit:
@@ -89,12 +114,7 @@ class MixtureFit:
         self._axes = np.append(np.arange(survey.dimension), self._lower[0])  # that each parameter moves
         self._in_logs = np.append(np.ones(self._logits, bool), np.tile(self._is_log, normals))
         self._jitter = 1 + 1e-12 * np.eye(survey.dimension)
-        self._at_points = survey.remembered(("points", points.tobytes()), self._likelihood_at_points)
-
-    def _likelihood_at_points(self) -> Tensor:
-        survey = self._survey
-        points = small.rows_last(self._points[None], survey.problem.device)
-        return survey.tilter.at_points(points) if len(self._points) else points.new_empty(0, len(survey.rows))
+        self._at_points = at_points(survey, points)
 
     def _packed(self, start: Components) -> Array:
         entries = np.linalg.cholesky(start.covs / self._spread / self._spread[:, None])[:, *self._lower]
@@ -193,6 +213,7 @@ class MixtureFit:
         # The K! ways to label the normals cancel against a Poisson prior, 1 / K!, on their number.
         constant = gammaln(counts.sum()) - gammaln(counts).sum()
         volume = 0.0
+        path: list[tuple[Array, Array]] = []  # each place, and its gradient
         for step in range(MAX_STEPS if self._normals else 0):
             self._survey.bar.tick()
             gradient, information = self._slopes(value)
@@ -202,6 +223,9 @@ class MixtureFit:
                 0.5 * (len(x) * math.log(2 * math.pi) - np.linalg.slogdet(information)[1])
                 - np.log(scale).sum()
             )
+            path.append((x, gradient))
+            if step >= SLOW_AFTER:
+                _bend(information, [(at * scale, slope / scale) for at, slope in path[-SECANTS - 1 :]])
             for _ in range(8):
                 move = lapack.dposv(information + damping * identity, gradient / scale)[1] / scale
                 move *= min(1, LONGEST_STEP / (np.abs(move[in_logs]).max() + 1e-300))

@@ -2,11 +2,15 @@
 
 import math
 
+import numpy as np
+
 import empbayes as eb
 from empbayes.denoising.averaging import averaged, described, spike_points
 from empbayes.denoising.candidates import candidates, one_normal
+from empbayes.denoising.mixture_fit import Fitted, at_points
 
 EVEN_ODDS_ROWS = 2000
+LEAST_RATIO = 0.1
 
 
 class Mixtures(eb.PriorFamily):
@@ -17,9 +21,19 @@ class Mixtures(eb.PriorFamily):
         fits = list(candidates(survey, points[:0]))
         # Small effects look like exact nulls, and a false point mass shrinks their intervals to nothing. So
         # it starts behind when rows are few, and cannot beat one normal by being simpler: it must fit better.
-        handicap, plain = 2 * math.log(max(EVEN_ODDS_ROWS / survey.count, 1)), one_normal(survey)
-        for fit in candidates(survey, points) if len(points) else []:
-            earned = plain.evidence + 2 * max(fit.log_likelihood - plain.log_likelihood - 1.5, 0)
-            fits.append(fit._replace(evidence=min(fit.evidence, earned) - handicap))
+        if len(points) and _has_room(survey, points, max(fits, key=lambda fit: fit.evidence)):
+            handicap, plain = 2 * math.log(max(EVEN_ODDS_ROWS / survey.count, 1)), one_normal(survey)
+            for fit in candidates(survey, points):
+                earned = plain.evidence + 2 * max(fit.log_likelihood - plain.log_likelihood - 1.5, 0)
+                fits.append(fit._replace(evidence=min(fit.evidence, earned) - handicap))
         prior, members = averaged(survey, fits)
         return prior, described(members)
+
+
+def _has_room(survey: eb.Survey, points: eb.Array, fit: Fitted) -> bool:
+    """Whether a point mass could matter. The mean likelihood ratio is near one wherever a prior has weight.
+
+    Far below that, the point's share would be about one row, and its odds under 1 / rows.
+    """
+    excess = at_points(survey, points).cpu().numpy() - fit.log_marginal
+    return bool((np.exp(excess.clip(-100, 100)) @ survey.rows.weights > LEAST_RATIO * survey.count).any())
