@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from empbayes import config
-from empbayes.arrays import Array
+from empbayes.arrays import Array, Index
+from empbayes.cells import distinct_labels, one_of_each
 from empbayes.dataset import Dataset
-from empbayes.denoising.mixtures import RowMixtures
+from empbayes.denoising.mixtures import RowDraws
 from empbayes.denoising.row_posteriors import RowPosteriors
 from empbayes.errors import InputError
 from empbayes.prior import Prior
@@ -48,8 +51,12 @@ class Law(ABC):
         assert joined is not None
         return joined
 
+    def figure(self, work: Callable[[RowPosteriors], Any], numbers_per_row: int = 0) -> Array:
+        """The same for work that gives equal rows equal results."""
+        return self.each(lambda block, _: work(block), numbers_per_row)
+
     def log_marginal(self) -> Array:
-        return self.each(lambda block, _: block.log_marginal.cpu().numpy())
+        return self.figure(lambda block: block.log_marginal.cpu().numpy())
 
     def exactly(self, values: Array, where_known: Array | float | None = None) -> Array:
         """(rows, d) values, with those of exact coordinates replaced: by default with the value itself."""
@@ -60,10 +67,13 @@ class Law(ABC):
     def sides(self, cuts: Array) -> Array:
         """(3, rows, d): the chances of lying below, at and above `cuts`, which broadcast to (rows, d)."""
         cuts = np.broadcast_to(cuts, (self.rows, math.prod(self.shape)))
-        found = self.each(lambda block, rows: block.sides(cuts[rows]))
+        found = self._sides(cuts)
         known = np.full(1, np.nan) if self.known is None else self.known
         certain = np.stack([known < cuts, known == cuts, known > cuts])
         return np.where(np.isnan(known), found.swapaxes(0, 1), certain)
+
+    def _sides(self, cuts: Array) -> Array:
+        return self.each(lambda block, rows: block.sides(cuts[rows]))
 
     def draws(self, block: RowPosteriors, rows: slice, count: int, seed: Any) -> Array:
         """(rows, count, d)."""
@@ -92,6 +102,34 @@ class Updated(Law):
             self._kernel = config.part("kernel", "normal")
             self._values = self._kernel.check(np.zeros((self.rows, *self.shape)), {"se": np.ones(())})
         self.numbers_per_row = self.prior.numbers_per_row(self._kernel)
+
+    @cached_property
+    def _distinct(self) -> tuple[Updated, Index] | None:
+        """Where counts repeat: the law of one row of each kind, and each row's place in it."""
+        rows = self.data.rows
+        if not self._kernel.discrete or self.prior.part(slice(1), self.rows) is not self.prior:
+            return None
+        parts = [rows.y, self.data.noisy, *(part for part in rows.columns.values() if len(part) > 1)]
+        table = np.hstack([part.reshape(self.rows, -1) for part in parts])
+        labels = distinct_labels(np.nan_to_num(table, nan=-np.inf))
+        if self.known is not None or labels.max() >= 0.8 * self.rows - 1:
+            return None
+        return replace(self, data=self.data.take(one_of_each(labels))), labels
+
+    def _repeated(self, find: Callable[[Updated], Array]) -> Array | None:
+        """From the distinct rows. A refusal is left to all the rows, among which it has its number."""
+        if self._distinct is not None:
+            with suppress(InputError):
+                return np.asarray(find(self._distinct[0])[self._distinct[1]])
+        return None
+
+    def figure(self, work: Callable[[RowPosteriors], Any], numbers_per_row: int = 0) -> Array:
+        found = self._repeated(lambda law: law.figure(work, numbers_per_row))
+        return super().figure(work, numbers_per_row) if found is None else found
+
+    def _sides(self, cuts: Array) -> Array:
+        found = self._repeated(lambda law: law._sides(cuts[: law.rows])) if (cuts == cuts[0]).all() else None
+        return super()._sides(cuts) if found is None else found
 
     def block(self, rows: slice) -> RowPosteriors:
         seen = self.data.noisy[rows]
@@ -128,4 +166,4 @@ class Transformed(Law):
 
     def block(self, rows: slice) -> RowPosteriors:
         values = torch.from_numpy(self._values(rows)).reshape(rows.stop - rows.start, TRANSFORM_DRAWS, -1)
-        return RowMixtures.of_points(values.new_zeros(TRANSFORM_DRAWS, len(values)), values.permute(2, 1, 0))
+        return RowDraws.of_points(values.new_zeros(TRANSFORM_DRAWS, len(values)), values.permute(2, 1, 0))

@@ -25,6 +25,7 @@ class RowMixtures(RowPosteriors):
     means: Tensor  # (d, J, n or 1), on the link's real line
     covs: Tensor  # (d, d, J − points, n)
     link: Link
+    exact: bool = True  # or by quadrature, which does not repay the last digits of a quantile
 
     @classmethod
     def of_points(cls, log_terms: Tensor, points: Tensor) -> "RowMixtures":
@@ -63,12 +64,11 @@ class RowMixtures(RowPosteriors):
             nodes, shares = np.polynomial.hermite_e.hermegauss(5)
             spreads = torch.stack([self._spreads(axis) for axis in range(len(means))])
             values = torch.stack(
-                [self.link.theta(self.means[:, points:] + z * spreads) for z in nodes], dim=-1
+                [self.link.theta(self.means[:, points:].add(spreads, alpha=z)) for z in nodes]
             )
-            centre = values @ values.new_tensor(shares / shares.sum())
-            stretch = (
-                (values - centre[..., None]) ** 2 @ values.new_tensor(shares / shares.sum())
-            ).sqrt() / spreads
+            chances = values.new_tensor(shares / shares.sum())
+            centre = torch.tensordot(chances, values, 1)
+            stretch = torch.tensordot(chances, values.sub_(centre).square_(), 1).sqrt_() / spreads
             means, covs = torch.cat([means[:, :points], centre], dim=1), covs * stretch * stretch[:, None]
         mean = (means * self.weights).sum(dim=1)
         lags = means - mean[:, None]
@@ -96,14 +96,19 @@ class RowMixtures(RowPosteriors):
 
     def _quantile(self, axis: int, level: float) -> Array:
         side = 1 if level <= 0.5 else -1  # the nearer tail is the accurate one
-        means, level = side * self.means[axis].expand_as(self.weights), min(level, 1 - level)
+        means, level = side * self.means[axis].expand_as(self.log_terms), min(level, 1 - level)
         if self.points == len(means):
-            ordered, order = means.sort(dim=0)
-            reached = (self.weights.gather(0, order).cumsum(dim=0) < level * (1 - 1e-12)).sum(dim=0)
-            found = ordered.gather(0, reached.clamp(max=len(means) - 1)[None])[0]
+            found = self._lower_point(means, level * (1 - 1e-12))
         else:
-            found = _lower_quantile(self.weights, means, self._spreads(axis), level)
+            found = _lower_quantile(
+                self.weights, means, self._spreads(axis), level, 1e-5 if self.exact else 1e-3
+            )
         return self.link.along(axis, side * found).cpu().numpy()
+
+    def _lower_point(self, points: Tensor, level: float) -> Tensor:
+        ordered, order = points.sort(dim=0)
+        reached = (self.weights.gather(0, order).cumsum(dim=0) < level).sum(dim=0)
+        return ordered.gather(0, reached.clamp(max=len(points) - 1)[None])[0]
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         dimension, rows, like = len(self.means), self.weights.shape[1], self.weights
@@ -119,7 +124,17 @@ class RowMixtures(RowPosteriors):
         return self.link.theta(values).permute(1, 2, 0).cpu().numpy()
 
 
-def _lower_quantile(weights: Tensor, means: Tensor, spreads: Tensor, level: float) -> Tensor:
+class RowDraws(RowMixtures):
+    """Equally likely points, on the CPU. Their quantiles need no sorting."""
+
+    def _lower_point(self, points: Tensor, level: float) -> Tensor:
+        place = math.ceil(level * len(points)) - 1
+        return torch.from_numpy(np.partition(points.numpy().T, place)[:, place])
+
+
+def _lower_quantile(
+    weights: Tensor, means: Tensor, spreads: Tensor, level: float, tolerance: float
+) -> Tensor:
     """Newton's method on the probit scale, where one normal is a straight line, kept within a bracket."""
     points = len(means) - len(spreads)
     target = float(torch.special.ndtri(torch.tensor(level, dtype=torch.float64)))
@@ -129,38 +144,44 @@ def _lower_quantile(weights: Tensor, means: Tensor, spreads: Tensor, level: floa
         own.masked_fill(~telling, math.inf).amin(dim=0),
         own.masked_fill(~telling, -math.inf).amax(dim=0),
     )
+    # Faint components are most of a quadrature's nodes, and cost as much as any.
+    if not (kept := telling.any(dim=1)).all():
+        weights, means, spreads = weights[kept], means[kept], spreads[kept[points:]]
+        points = len(means) - len(spreads)
     mean = (weights * means).sum(dim=0)
     scale = ((weights * (means - mean) ** 2).sum(dim=0) + (weights[points:] * spreads**2).sum(dim=0)).sqrt()
-    rates = 1 / (ROOT_2 * spreads)
+    rates = (ROOT_2 * spreads).reciprocal_()
+    reach = min(math.sqrt(40 - math.log(level)), 26)  # beyond it erfc is only slower
 
     def cdf(x: Tensor, weights: Tensor, means: Tensor, rates: Tensor) -> tuple[Tensor, Tensor]:
-        z = (means[points:] - x).mul_(rates).clamp_(-26, 26)
-        below = (z.erfc().mul_(weights[points:])).sum(dim=0) / 2 + (
-            weights[:points] * (means[:points] <= x)
-        ).sum(dim=0)
-        return below, z.square_().neg_().exp_().mul_(rates).mul_(weights[points:]).sum(dim=0) / math.sqrt(
-            math.pi
-        )
+        """With the standardised distances of the normals."""
+        z = (means[points:] - x).mul_(rates).clamp_(-reach, reach)
+        below = z.erfc().mul_(weights[points:]).sum(dim=0) / 2
+        return below + (weights[:points] * (means[:points] <= x)).sum(dim=0), z
 
     for point, weight in zip(means[:points], weights[:points], strict=True):
         below = cdf(point, weights, means, rates)[0]
         high = torch.where(below >= level, torch.minimum(high, point), high)
         low = torch.where(below - weight < level, torch.maximum(low, point), low)
-    found = (mean + target * scale).clamp(low, high)
-    rows = torch.nonzero(low < high)[:, 0]
+    x = (mean + target * scale).clamp(low, high)
+    found, rows, unsettled = x.clone(), torch.arange(len(x), device=x.device), low < high
     for _ in range(200):
-        if not len(rows):
+        if not (count := int(unsettled.sum())):
             break
-        x = found[rows]
-        below, density = cdf(x, weights[:, rows], means[:, rows], rates[:, rows])
-        low[rows], high[rows] = (
-            torch.where(below < level, x, low[rows]),
-            torch.where(below < level, high[rows], x),
-        )
+        if count < 0.75 * len(rows):  # else picking them out costs more than it saves
+            some = torch.nonzero(unsettled)[:, 0]
+            rows, unsettled, x, low, high = (part[some] for part in (rows, unsettled, x, low, high))
+            weights, means, rates = (
+                part.gather(1, some.expand(len(part), -1)) for part in (weights, means, rates)
+            )
+        below, z = cdf(x, weights, means, rates)
+        density = z.square_().neg_().exp_().mul_(rates).mul_(weights[points:]).sum(dim=0)
+        low, high = torch.where(below < level, x, low), torch.where(below < level, high, x)
         probit = torch.special.ndtri(below.clamp(1e-300, 1 - 1e-16))
-        step = x + (target - probit) * torch.exp(-0.5 * probit**2) / (density * math.sqrt(2 * math.pi))
-        inside = (step >= low[rows]) & (step <= high[rows])
-        found[rows] = torch.where(inside, step, (low[rows] + high[rows]) / 2)
-        settled = (inside & ((probit - target).abs() < 1e-5)) | ((found[rows] - x).abs() <= 1e-15 * x.abs())
-        rows = rows[~settled]
+        step = x + (target - probit) * torch.exp(-0.5 * probit**2) / (density * ROOT_2)
+        inside = (step >= low) & (step <= high)
+        before, x = x, torch.where(unsettled, torch.where(inside, step, (low + high) / 2), x)
+        found[rows] = x
+        close = (inside & ((probit - target).abs() < tolerance)) | ((x - before).abs() <= 1e-15 * x.abs())
+        unsettled = unsettled & ~close
     return found

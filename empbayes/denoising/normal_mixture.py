@@ -58,7 +58,7 @@ class NormalMixturePrior(Prior):
         return len(self) * dimension * (dimension if kernel.is_conjugate(self.link) else 60)
 
     def update(self, kernel: Kernel, rows: Rows, seen: Mask | None, device: torch.device) -> RowMixtures:
-        if not kernel.is_conjugate(self.link):
+        if not (exact := kernel.is_conjugate(self.link)):
             rows = replace(rows, located=kernel.locate(rows) or located(kernel, rows, self.link.box, device))
         tilter, points = kernel.tilter(rows, seen, self.link, device), self.points
         means, covs = components(self.means, self.covs, device)
@@ -75,7 +75,7 @@ class NormalMixturePrior(Prior):
             centres = torch.cat(
                 [part.expand(-1, -1, len(rows)) for part in (means[:, :points], centres)], dim=1
             )
-        return RowMixtures(terms, centres, spreads.expand(-1, -1, -1, len(rows)), self.link)
+        return RowMixtures(terms, centres, spreads.expand(-1, -1, -1, len(rows)), self.link, exact)
 
     def to_pyro(self, dtype: torch.dtype | None = None, device: Any = None) -> Any:
         from empbayes.pyro.smooth import Smooth

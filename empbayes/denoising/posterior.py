@@ -50,7 +50,7 @@ class Posterior(Applicable):
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
         law = self._law
-        table = law.each(lambda block, _: np.stack(block.moments(), axis=1))
+        table = law.figure(lambda block: np.stack(block.moments(), axis=1))
         return frozen(law.exactly(table[:, 0])), frozen(law.exactly(table[:, 1], 0.0))
 
     @property
@@ -63,7 +63,7 @@ class Posterior(Applicable):
         law = self._law
         size = math.prod(law.shape) ** 2
         check_size(f"cov for {law.rows:,} rows", law.rows * size)
-        cov = law.each(lambda block, _: block.cov(), size)
+        cov = law.figure(lambda block: block.cov(), size)
         if law.known is not None:
             cov *= np.isnan(law.known[:, None]) * np.isnan(law.known[:, :, None])
         cov.flags.writeable = False
@@ -89,7 +89,7 @@ class Posterior(Applicable):
         check_size(
             f"{levels.size:,} quantiles of {law.rows:,} rows", levels.size * law.rows * math.prod(law.shape)
         )
-        table = law.each(lambda block, _: np.stack([block.quantile(p) for p in levels.flat], axis=1))
+        table = law.figure(lambda block: np.stack([block.quantile(p) for p in levels.flat], axis=1))
         return law.exactly(table.swapaxes(0, 1)).reshape(*levels.shape, -1, *law.shape)
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
