@@ -16,6 +16,7 @@ from empbayes.certifying.entry import bracket_gap
 from empbayes.dataset import Dataset, Layout
 from empbayes.errors import InputError
 from empbayes.loop import Record
+from empbayes.plottable import Plottable
 from empbayes.prior import DiscretePrior
 from empbayes.saveable import Saveable
 from empbayes.species import Sightings
@@ -42,7 +43,7 @@ class Outline(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(RowsUnderPrior, Saveable):
+class Fit(RowsUnderPrior, Saveable, Plottable):
     """A fitted prior. `log_likelihood` is the weighted sum over the rows used, with every constant."""
 
     model: MixingModel
@@ -106,23 +107,6 @@ class Fit(RowsUnderPrior, Saveable):
         data = Dataset.check(config.part("kernel", self.prior.kernel), y, None, columns)
         self.outline.layout.check_like(data.layout)
         return data
-
-    def plot(self, kind: str | None = None, **options: Any) -> Any:
-        """A Matplotlib figure: an overview, or one `kind` of plot."""
-        from empbayes.plots import plot
-
-        return plot(self, kind, **options)
-
-    def report(self, path: Any, **options: Any) -> None:
-        """Write one self-contained HTML page."""
-        from empbayes.plots.report import write_report
-
-        write_report(self, path, **options)
-
-    def _repr_html_(self) -> str:
-        from empbayes.plots.notebook import as_html
-
-        return as_html(self)
 
     def __repr__(self) -> str:
         outline = self.outline

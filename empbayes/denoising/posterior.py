@@ -16,13 +16,14 @@ from empbayes.denoising.law import Law, Transformed
 from empbayes.denoising.model import Applicable, PosteriorModel
 from empbayes.denoising.signs import Signs
 from empbayes.errors import InputError
+from empbayes.plottable import Plottable
 
 if TYPE_CHECKING:
     from empbayes.denoising.learned import Learned
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Applicable):
+class Posterior(Applicable, Plottable):
     """Figures are computed on demand, in blocks. Each has theta's shape for every row."""
 
     learned: Learned
@@ -231,23 +232,6 @@ class Posterior(Applicable):
         """`figures` as a table with y's index and column names: Polars for Polars input, else pandas."""
         names = None if self._transforms else self.data.kernel.theta_names or self.data.labels.columns
         return self.data.labels.frame(self.figures(level), names)
-
-    def plot(self, kind: str | None = None, **options: Any) -> Any:
-        """A Matplotlib figure: an overview, or one `kind` of plot."""
-        from empbayes.plots import plot
-
-        return plot(self, kind, **options)
-
-    def report(self, path: Any, **options: Any) -> None:
-        """Write one self-contained HTML page."""
-        from empbayes.plots.report import write_report
-
-        write_report(self, path, **options)
-
-    def _repr_html_(self) -> str:
-        from empbayes.plots.notebook import as_html
-
-        return as_html(self)
 
     def __repr__(self) -> str:
         from empbayes.denoising.summary import summary

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
+from empbayes.arrays import Array
 from empbayes.prior import DiscretePrior
 from empbayes.pyro.base import Placed, choose
 
@@ -39,10 +40,36 @@ class OneOf(constraints.Constraint):
         return f"OneOf({self.atoms.shape[-1 - self.event_dim]} atoms)"
 
 
-class Atoms(Placed):
-    """Its values are the atoms themselves, not their indices."""
+class Enumerable(Placed):
+    """A distribution on a few `atoms`."""
 
     has_enumerate_support = True
+    atoms: Tensor
+    _log_weights: Tensor
+    _mean: Array
+    _variance: Array
+
+    @property
+    def support(self) -> OneOf:
+        return OneOf(self.atoms, len(self.event_shape))
+
+    @property
+    def mean(self) -> Tensor:
+        return self._moment(self._mean)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._moment(self._variance)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if self._validate_args:
+            self._validate_sample(value)
+        found, index = self.support.find(value)
+        return self._batched(torch.where(found, self._log_weights[index], -math.inf))
+
+
+class Atoms(Enumerable):
+    """The same atoms for every row. Its values are the atoms themselves, not their indices."""
 
     def __init__(self, prior: DiscretePrior, dtype: torch.dtype | None = None, device: Any = None) -> None:
         super().__init__(prior.shape, dtype, device)
@@ -58,26 +85,8 @@ class Atoms(Placed):
         self._mean = weights @ points
         self._variance = weights @ (points - self._mean) ** 2
 
-    @property
-    def support(self) -> OneOf:
-        return OneOf(self.atoms, len(self.event_shape))
-
-    @property
-    def mean(self) -> Tensor:
-        return self._moment(self._mean)
-
-    @property
-    def variance(self) -> Tensor:
-        return self._moment(self._variance)
-
     def sample(self, sample_shape: Any = ()) -> Tensor:
         return self.atoms[choose(self._shares, (*sample_shape, *self.batch_shape))].clone()
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        if self._validate_args:
-            self._validate_sample(value)
-        found, index = self.support.find(value)
-        return self._batched(torch.where(found, self._log_weights[index], -math.inf))
 
     def cdf(self, value: Tensor) -> Tensor:
         self._require_line()

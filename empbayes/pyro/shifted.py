@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor
 from empbayes.arrays import Array
 from empbayes.box import Box
 from empbayes.errors import InputError
-from empbayes.pyro.atoms import Atoms, OneOf
+from empbayes.pyro.atoms import Atoms, Enumerable
 from empbayes.pyro.base import Placed, choose
 from empbayes.pyro.continuous import Continuous
 
@@ -60,15 +59,13 @@ class Shifted(Continuous):
         return self._batched(self._base.cdf((value - self._location) / self._scale))
 
 
-class ShiftedAtoms(Placed):
+class ShiftedAtoms(Enumerable):
     """`atoms` is (rows, k) or (rows, k, d), without the first axis for one row."""
-
-    has_enumerate_support = True
 
     def __init__(self, base: Atoms, location: Array, scale: Array) -> None:
         super().__init__(tuple(base.event_shape), base.dtype, base.device)
         self._batch_shape = torch.Size(location.shape[:-1])
-        self._shares, self.weights = base._shares, base.weights
+        self._shares, self.weights, self._log_weights = base._shares, base.weights, base._log_weights
         self._mean, self._variance = location + scale * base._mean, scale**2 * base._variance
         points = base.atoms.reshape(len(self.weights), -1).numpy(force=True)
         self._points = self._tensor(location[..., None, :] + scale[..., None, :] * points)
@@ -81,30 +78,12 @@ class ShiftedAtoms(Placed):
                 f"Two atoms of a row are equal in {self.dtype}. Centre the data, or give dtype=torch.float64."
             )
 
-    @property
-    def support(self) -> OneOf:
-        return OneOf(self.atoms, len(self.event_shape))
-
-    @property
-    def mean(self) -> Tensor:
-        return self._moment(self._mean)
-
-    @property
-    def variance(self) -> Tensor:
-        return self._moment(self._variance)
-
     def sample(self, sample_shape: Any = ()) -> Tensor:
         shape = (*sample_shape, *self.batch_shape)
         chosen = choose(self._shares, shape)[..., None, None]
         return (
             self._points.expand(*shape, -1, -1).take_along_dim(chosen, -2).reshape(shape + self.event_shape)
         )
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        if self._validate_args:
-            self._validate_sample(value)
-        found, index = self.support.find(value)
-        return self._batched(torch.where(found, self._shares.log().to(self.dtype)[index], -math.inf))
 
     def cdf(self, value: Tensor) -> Tensor:
         self._require_line()
