@@ -49,6 +49,7 @@ class Kernel(ABC):
     unimodal = (
         False  # whether the likelihood only falls away from its best theta, so far atoms can be skipped
     )
+    log_concave = False  # whether it is so in the logarithm or logit of theta, which spares nodes
     interpolates = False  # whether it is as smooth in theta as a normal bump of its width
 
     @staticmethod

@@ -118,7 +118,9 @@ class RowMixtures(RowPosteriors):
         chosen, row = chosen.clamp_(max=len(like) - 1), torch.arange(rows, device=like.device)[:, None]
         values = self.means.expand(-1, -1, rows)[:, chosen, row]
         if self.covs.numel():
-            factors = small.cholesky(self.covs)[:, :, (chosen - self.points).clamp(min=0), row]
+            places = ..., (chosen - self.points).clamp(min=0), row
+            few = count < self.covs.shape[2]
+            factors = small.cholesky(self.covs[places]) if few else small.cholesky(self.covs)[places]
             noise = like.new_tensor(rng.standard_normal((dimension, rows, count))) * (chosen >= self.points)
             values = values + small.apply(factors, noise)
         return self.link.theta(values).permute(1, 2, 0).cpu().numpy()

@@ -42,6 +42,8 @@ def inverted(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 def cholesky(matrix: Tensor) -> Tensor:
     """The lower factor. A direction with no variance gets a column of zeros."""
+    if matrix.shape[0] == 1:
+        return matrix.clamp(min=0).sqrt_().nan_to_num_(0, 0)
     factor = torch.zeros_like(matrix)
     for k in range(len(matrix)):
         rest = matrix[k:, k] - (factor[k:, :k] * factor[k, :k]).sum(dim=1)

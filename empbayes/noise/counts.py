@@ -31,7 +31,7 @@ class CountKernel(ScalarKernel):
 
     def __init__(self, truncated: bool = False) -> None:
         check_flag("truncated", truncated)
-        self.truncated, self.unimodal = truncated, not truncated
+        self.truncated, self.unimodal, self.log_concave = truncated, not truncated, not truncated
 
     @abstractmethod
     def log_mass(self, y: Tensor, theta: Tensor, *args: Any, **columns: Any) -> Tensor:

@@ -25,7 +25,7 @@ class Placed(TorchDistribution):
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> Self:
         batch_shape = torch.Size(batch_shape)
-        if torch.broadcast_shapes(self.batch_shape, batch_shape) != batch_shape:  # type: ignore[no-untyped-call]
+        if broadcast(self.batch_shape, batch_shape) != batch_shape:
             raise ValueError(f"Cannot expand batch shape {tuple(self.batch_shape)} to {tuple(batch_shape)}.")
         new = copy.copy(self)
         new._batch_shape = batch_shape
@@ -38,7 +38,7 @@ class Placed(TorchDistribution):
         """One number for each event, spread over the batch."""
         if not self.batch_shape or values.shape == self.batch_shape:
             return values
-        return values.expand(torch.broadcast_shapes(values.shape, self.batch_shape))  # type: ignore[no-untyped-call]
+        return values.expand(broadcast(values.shape, self.batch_shape))
 
     def _moment(self, values: Any) -> Tensor:
         """From (d,), or from (rows, d) if the rows differ."""
@@ -71,5 +71,6 @@ def shaped(values: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """Torch's own is slow, and imports SymPy."""
     distinct = {*shapes} - {()}
     return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from empbayes.arrays import Array
@@ -31,6 +33,17 @@ class Flat:
         """y less the shift, as (n, d), for additive noise."""
         y, shift = self.y.reshape(len(self.y), -1), self.shift
         return y if shift is None else y - shift
+
+    def blocks(self, size: int) -> "list[Flat]":
+        """Without the frame."""
+        if len(self.y) <= size:
+            return [self]
+
+        def split(values: Tensor | None) -> Any:
+            return repeat(values) if values is None or not values.ndim else torch.split(values, size)
+
+        parts = zip(split(self.y), split(self.offset), *map(split, self.columns.values()), strict=False)
+        return [Flat(y, dict(zip(self.columns, rest, strict=True)), offset) for y, offset, *rest in parts]
 
     def arrays(self, kernel: Kernel) -> tuple[Array, dict[str, Array]]:
         """As a user would give them to `fit`. A shared covariance goes once, to be factored once."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from empbayes.arrays import Array
+from empbayes.block import IMPOSSIBLE
 from empbayes.denoising.link import Link
 from empbayes.denoising.mixtures import RowMixtures
 from empbayes.denoising.normal_mixture import NormalMixturePrior, components
@@ -22,6 +23,9 @@ from empbayes.pyro.base import choose, log_sum, shaped
 from empbayes.pyro.effect import Effect, Flat, as_array
 from empbayes.pyro.quadrature import integrated
 from empbayes.rows import Rows
+
+BLOCK_PAIRS = 1 << 12  # of a row and a normal
+WIDEST = 3.0  # sd
 
 
 class MixtureEffect(Effect):
@@ -46,7 +50,10 @@ class MixtureEffect(Effect):
         self.additive = bool(kernel.is_location or prior.is_location) and not self.line.bent.any()
         # Under a kink the gradient is smoother if the shift moves the prior, so y moves only if it must.
         self.moves_y = self.additive and (self.conjugate or bool(self.link.bent.any()))
-        self.can_shift = self.moves_y or bool(((own.low == allowed.low) & (own.high == allowed.high)).all())
+        same_link = bool(((own.low == allowed.low) & (own.high == allowed.high)).all())
+        self.can_shift = self.moves_y or same_link
+        # Under a far wider normal, a count of zero makes a wall that only the panels resolve.
+        self._one_peak = kernel.log_concave and same_link and bool((self.covs <= WIDEST**2).all())
         self.magnitude = float(np.abs(np.vstack([self.points, self.link.values(self.means)])).max())
         self._bounded = bool(self.line.bent.any())
         self._kept: dict[Any, list[Tensor]] = {}
@@ -91,11 +98,18 @@ class MixtureEffect(Effect):
         means = means if rows.shift is None else means + rows.shift.T[:, None]
         return self.kernel.tilter(checked, None, self.link, rows.y.device), means, covs
 
-    def log_terms(self, rows: Flat) -> Tensor:
+    def _blocks(self, rows: Flat) -> list[Flat]:
+        """Quadrature holds hundreds of numbers for a row, which are quick only while they fit the cache."""
+        if self.conjugate or not len(self.means):
+            return [rows]
+        return rows.blocks(max(16, BLOCK_PAIRS // self.means.size))
+
+    def _log_terms(self, rows: Flat, with_normals: bool = True) -> Tensor:
         """(K, n): each component's weight times the row's likelihood under it."""
-        rows = self._moved(rows)
         if self.conjugate and rows.shift is None:
             means, covs, log_weights = self._components(rows.y)
+            if not with_normals:
+                means, covs, log_weights = (part[: len(self.points)] for part in (means, covs, log_weights))
             return self._log_likelihood(rows, means, covs).add_(log_weights)
         # Counts and quadrature cancel large numbers, which float32 cannot.
         shift = None if rows.shift is None else rows.shift.double()
@@ -106,30 +120,40 @@ class MixtureEffect(Effect):
         elif len(self.points) and shift is not None:
             u = tensor(self.line.inverse(self.points).T[..., None]) + shift.T[:, None]
             parts.append(self._on_line(rows, self.line, u))
-        if len(self.means):
+        if len(self.means) and with_normals:
             likelihood, checked = partial(self._on_line, rows, self.link), self._checked(rows)
             bumps = self.link.bumps(checked.centres, checked.widths)
-            parts.append(integrated(likelihood, *self._tilting(rows, checked), bumps))
-        return torch.cat(parts) + tensor(np.log(self.weights)[:, None])
+            parts.append(integrated(likelihood, *self._tilting(rows, checked), bumps, self._one_peak))
+        terms = torch.cat(parts)
+        return terms + tensor(np.log(self.weights)[: len(terms), None])
 
     def log_density(self, rows: Flat) -> Tensor:
-        return log_sum(self.log_terms(rows), 0)
+        parts = [log_sum(self._log_terms(block), 0) for block in self._blocks(self._moved(rows))]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def posterior_draw(self, rows: Flat, rng: np.random.Generator) -> Array:
-        rows, count = self._moved(rows), len(self.points)
-        terms = as_array(self.log_terms(rows))
+        return np.concatenate([self._drawn(block, rng) for block in self._blocks(self._moved(rows))])
+
+    def _drawn(self, rows: Flat, rng: np.random.Generator) -> Array:
+        """First a point or the normals together, and then a value from those."""
+        count, theta = len(self.points), np.empty((len(rows.y), self.points.shape[1]))
+        terms = as_array(self._log_terms(rows, False)) if count else np.empty((0, len(theta)))
+        if len(self.means):
+            tilter, means, covs = self._tilting(rows, self._checked(rows))
+            own, centres, spreads = tilter.posterior(
+                means, covs, means.new_tensor(np.log(self.weights[count:, None]))
+            )
+            smooth = RowMixtures(
+                own, centres, spreads.expand(-1, -1, -1, len(theta)), Link.identity(len(means))
+            )
+            total = log_sum(own, 0)
+            terms = np.vstack([terms, as_array(total.where(total > IMPOSSIBLE / 2, -np.inf))])
         if not np.isfinite(terms.max(axis=0)).all():
             raise InputError("A row of y is impossible under this prior, so it has no posterior.")
+        if len(self.means):
+            u = smooth.draws(1, rng)[:, 0]
+            theta = self.link.values(u if rows.shift is None else u - as_array(rows.shift))
         chosen = (terms + rng.gumbel(size=terms.shape)).argmax(axis=0)
-        if not len(self.means):
-            return np.asarray(self.points[chosen])
-        tilter, means, covs = self._tilting(rows, self._checked(rows))
-        terms_, centres, spreads = tilter.posterior(
-            means, covs, means.new_tensor(np.log(self.weights[count:, None]))
-        )
-        spreads = spreads.expand(-1, -1, -1, len(rows.y))
-        u = RowMixtures(terms_, centres, spreads, Link.identity(len(means))).draws(1, rng)[:, 0]
-        theta = self.link.values(u if rows.shift is None else u - as_array(rows.shift))
         theta[chosen < count] = self.points[chosen[chosen < count]]
         return theta
 

@@ -16,7 +16,8 @@ COMPONENT_EDGES = 1.5, 3, 5, 8
 POSTERIOR_EDGES = 1, 2, 3.5, 5.5, 9, 16, 30
 LIKELIHOOD_EDGES = 1, 2, 4, 9, 24, 72, 240, 1e3, 6e3, 5e4
 NODES, LENGTHS = np.polynomial.legendre.leggauss(5)
-GRIDS = {2: (17, 2.6), 3: (11, 2.3)}  # by dimension: the nodes along an axis, and their reach before sinh
+# By dimension: the nodes along an axis, and their reach before sinh.
+GRIDS = {1: (49, 3.4), 2: (17, 2.6), 3: (11, 2.3)}
 
 
 def integrated(
@@ -25,15 +26,18 @@ def integrated(
     means: Tensor,
     covs: Tensor,
     bumps: tuple[Array, Array],
+    one_peak: bool,
 ) -> Tensor:
     """(K, n), for components as a tilter takes them and a likelihood from (d, M, n) to (M, n).
 
-    `bumps` are the likelihoods' centres and widths. The nodes carry no gradient: the derivative of the
-    integral is the integral of the derivative, on the same nodes.
+    `bumps` are the likelihoods' centres and widths. `one_peak` says that each posterior is one smooth peak.
+    The nodes carry no gradient: the derivative of the integral is the integral of the derivative.
     """
     with torch.no_grad():
-        _, centre, cov, *_ = tilter.tilt(means.detach(), covs, tilter.tilt(means.detach(), covs).hint).hint[0]
-        if len(means) == 1:
+        _, centre, cov, misfit, *_ = tilter.tilt(
+            means.detach(), covs, tilter.tilt(means.detach(), covs).hint
+        ).hint[0]
+        if len(means) == 1 and (not one_peak or misfit.any()):
             peak, width = (means.new_tensor(part.T) for part in bumps)
             u, log_volumes = _panels(
                 _edges(centre[0], cov[0, 0].sqrt(), POSTERIOR_EDGES),

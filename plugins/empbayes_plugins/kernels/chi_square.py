@@ -14,7 +14,7 @@ class ChiSquare(ScalarKernel):
     """Sample variances on `df` degrees of freedom, whose true variance is theta."""
 
     support = constraints.positive
-    unimodal = True
+    unimodal = log_concave = True
 
     def log_constant(self, y: Tensor, df: Tensor) -> Tensor:
         half = df / 2
