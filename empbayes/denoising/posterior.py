@@ -14,6 +14,7 @@ from empbayes.arrays import Array, as_floats, check_count, check_number, check_s
 from empbayes.dataset import Dataset, Layout
 from empbayes.denoising.law import Law, Transformed
 from empbayes.denoising.model import Applicable, PosteriorModel
+from empbayes.denoising.row_posteriors import RowPosteriors
 from empbayes.denoising.signs import Signs
 from empbayes.errors import InputError
 from empbayes.plottable import Plottable
@@ -50,9 +51,10 @@ class Posterior(Applicable, Plottable):
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        law = self._law
-        table = law.figure(lambda block: np.stack(block.moments(), axis=1))
-        return frozen(law.exactly(table[:, 0])), frozen(law.exactly(table[:, 1], 0.0))
+        return self._exact_moments(self._law.figure(lambda block: np.stack(block.moments(), axis=1)))
+
+    def _exact_moments(self, table: Array) -> tuple[Array, Array]:
+        return frozen(self._law.exactly(table[:, 0])), frozen(self._law.exactly(table[:, 1], 0.0))
 
     @property
     def mean(self) -> Array:
@@ -90,7 +92,17 @@ class Posterior(Applicable, Plottable):
         check_size(
             f"{levels.size:,} quantiles of {law.rows:,} rows", levels.size * law.rows * math.prod(law.shape)
         )
-        table = law.figure(lambda block: np.stack([block.quantile(p) for p in levels.flat], axis=1))
+        # Forming the blocks costs more than their moments, which are nearly always wanted too.
+        lacking = "_moments" not in vars(self)
+
+        def work(block: RowPosteriors) -> Array:
+            return np.stack(
+                [*map(block.quantile, levels.flat), *(block.moments() if lacking else ())], axis=1
+            )
+
+        table, moments = np.split(law.figure(work), [levels.size], axis=1)
+        if lacking:
+            vars(self)["_moments"] = self._exact_moments(moments)
         return law.exactly(table.swapaxes(0, 1)).reshape(*levels.shape, -1, *law.shape)
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
