@@ -349,3 +349,32 @@ def test_frames_keep_their_labels():
 def test_refusals(post, call, message):
     with pytest.raises(eb.InputError, match=message):
         call(post)
+
+
+def test_one_normal_is_not_drawn_out_by_a_far_outlier():
+    y = np.random.default_rng(1).normal(size=(100, 3))
+    y[0] = [300, -240, 150]
+    stretched = stats.multivariate_normal(y.mean(axis=0), np.cov(y.T, ddof=0)).logpdf(y).mean()
+    assert eb.denoise(y, se=0.1, prior="normal").log_density.mean() > stretched + 2
+
+
+def test_equal_counts_get_the_figures_that_each_has_alone():
+    rng = np.random.default_rng(0)
+    y, exposure = rng.poisson(2, 300).astype(float), rng.choice([1, 2], 300)
+    y[::50] = np.nan
+    prior, cuts = eb.NormalMixturePrior([0.5, 0.5], [0, 1], [0.2, 0.3], (0, None)), rng.uniform(1, 3, 300)
+    whole = prior.posterior(y, kernel="poisson", exposure=exposure)
+    apart = prior.posterior(y, kernel="poisson", exposure=exposure + 1e-12 * np.arange(300))
+    for ask in (
+        lambda post: [*post.interval(), post.mean, post.sd, post.log_density],
+        lambda post: [post.prob(above=2), post.prob(above=cuts)],
+    ):
+        np.testing.assert_allclose(ask(whole), ask(apart), rtol=1e-4, atol=1e-6)
+
+
+def test_a_prior_learned_in_blocks_is_that_of_the_whole(monkeypatch):
+    truth = eb.simulate("gamma", 300, kernel="poisson", exposure=lambda rng, n: rng.uniform(1, 50, n))
+    whole = eb.denoise(truth.y, **truth.arguments, prior="normal")
+    monkeypatch.setattr("empbayes.denoising.survey.BLOCK_ROWS", 70)
+    blocks = eb.denoise(truth.y, **truth.arguments, prior="normal")
+    np.testing.assert_allclose(blocks.mean, whole.mean, rtol=1e-3)

@@ -257,3 +257,17 @@ assert "pyro" not in sys.modules
 prior.to_pyro()
 assert "pyro" in sys.modules"""
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_marginal_of_counts_is_the_same_in_blocks(monkeypatch):
+    y, exposure = torch.arange(50.0).double() % 9, torch.linspace(0.5, 3, 50).double()
+
+    def slopes():
+        shift = torch.linspace(-1, 1, 50).double().requires_grad_()
+        marginal = eb.pyro.marginal(line((0, None)), kernel="poisson", exposure=exposure, shift=shift)
+        assert marginal.sample_theta(y).shape == y.shape
+        return (values := marginal.log_prob(y)), torch.autograd.grad(values.sum(), shift)[0]
+
+    whole = slopes()
+    monkeypatch.setattr("empbayes.pyro.mixture_effect.BLOCK_PAIRS", 32)
+    torch.testing.assert_close(slopes(), whole)

@@ -224,7 +224,8 @@ class MixtureFit:
                 - np.log(scale).sum()
             )
             path.append((x, gradient))
-            if step >= SLOW_AFTER:
+            # A lone normal crawls only toward a far outlier, which is better left to the guards.
+            if step >= SLOW_AFTER and self._normals > 1:
                 _bend(information, [(at * scale, slope / scale) for at, slope in path[-SECANTS - 1 :]])
             for _ in range(8):
                 move = lapack.dposv(information + damping * identity, gradient / scale)[1] / scale

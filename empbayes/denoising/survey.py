@@ -15,6 +15,7 @@ from empbayes.dataset import Dataset
 from empbayes.denoising.law import Updated
 from empbayes.denoising.link import Link
 from empbayes.denoising.normal_mixture import NormalMixturePrior
+from empbayes.denoising.tilters import Tilters
 from empbayes.denoising.tilting import Tilter
 from empbayes.errors import InputError
 from empbayes.kernel import Kernel
@@ -30,6 +31,7 @@ MOST_ROWS = 10_000  # in two dimensions or more; beyond it a smooth prior gains 
 MOST_FOR_ATOMS = 2000
 MOST_CELLS = 500
 FEW_SEEN = 20
+BLOCK_ROWS = 2500  # for quadrature
 
 
 class Survey:
@@ -101,8 +103,13 @@ class Survey:
         return np.asarray((seen < min(FEW_SEEN, len(rows) / 2)) / np.maximum(seen, 1))
 
     @cached_property
-    def tilter(self) -> Tilter:
-        return self.problem.kernel.tilter(self.rows, None, self.link, self.problem.device)
+    def tilter(self) -> Tilter | Tilters:
+        kernel, rows, link, device = self.problem.kernel, self.rows, self.link, self.problem.device
+        count = round(len(rows) / BLOCK_ROWS)
+        if count < 2 or kernel.is_conjugate(link):
+            return kernel.tilter(rows, None, link, device)
+        blocks = map(rows.take, np.array_split(np.arange(len(rows)), count))
+        return Tilters([kernel.tilter(block, None, link, device) for block in blocks])
 
     @cached_property
     def scales(self) -> tuple[Array, Array, Array]:

@@ -191,7 +191,7 @@ def _integrals(nodes: Nodes, means: Tensor, inverse: Tensor, log_det: Tensor, po
     shares = terms.sub_(top).clamp_(min=-700).exp_()
     sums = (powers @ shares).view(-1, *pairs)
     shift, squares = torch.split(sums[1:] / sums[0], [dimension, dimension**2])
-    spread = squares.unflatten(0, (dimension, dimension)) - shift[:, None] * shift
+    spread = squares.view(dimension, dimension, *pairs) - shift[:, None] * shift
     log_marginal = top.view(pairs) + sums[0].log() + factor.diagonal().log().sum(dim=-1)
     log_marginal -= 0.5 * (small.apply(pull[None], lag)[0] + log_det)
 
