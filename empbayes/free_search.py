@@ -41,8 +41,7 @@ class FreeSearch(Search):
         ):
             return self._everywhere(problem, iterate, MAX_STEPS if final else 0, tol)
         if (summits := iterate.summits(LOST_CAUSE)) is not None:
-            self._followed, self._followed_widths = summits[:0], summits[:0]
-            peaks = self._climb(problem, iterate, [problem.box.clip(summits)], 2, tol)
+            peaks = self._from_summits(problem, iterate, summits, tol)
             return peaks if peaks.gap > tol else self._everywhere(problem, iterate, 3, tol)
         peaks = self.some_peaks(problem, iterate, tol)
         if problem.binned is not problem and peaks.gap <= tol and self._bins_vouch(problem, iterate, tol):
@@ -76,6 +75,18 @@ class FreeSearch(Search):
             starts = [self._unvisited(problem, iterate, promising(problem, iterate, np.concatenate(starts)))]
         exact = tol < LOOSE and self._gap < FAR
         peaks = self._climb(problem, iterate, starts, steps, tol, exact)
+        self._gap = peaks.gap
+        return peaks
+
+    def _from_summits(self, problem: Problem, iterate: Iterate, summits: Array, tol: float) -> Peaks:
+        atoms, starts = iterate.prior.points, [problem.box.clip(summits)]
+        if self._gap < FAR:  # the list may lack the lowest peaks, and the narrowest
+            starts += [
+                between_neighbours(atoms, problem.unit),
+                problem.centres[iterate.neglected_rows(len(atoms))[0]],
+            ]
+        self._followed, self._followed_widths = atoms[:0], atoms[:0]
+        peaks = self._climb(problem, iterate, starts, 3, tol)
         self._gap = peaks.gap
         return peaks
 

@@ -19,7 +19,7 @@ SMALL_BLOCK, LARGE_BLOCK, LARGEST_BLOCK = 2048, 8192, 16384
 COMPACT_SPAN, COMPACT_VOLUME = 60.0, 300.0  # in noise widths; within them most atoms matter to every row
 FEWEST_FOR_CLASSES, CLASS_RATIO, CLASS_BLOCK = 40_000, 1.6, 16384
 RUN, RARE = 2048, 256
-RADIUS = 6.0  # about how many of its own widths a row matters over
+RADIUS = 6.0, 3.0  # about how many of its own widths an exact and a rough row matter over
 
 
 def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Index | slice], bool]:
@@ -35,16 +35,14 @@ def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Ind
         centres, widths = (np.ascontiguousarray(part.T) / typical(located[1])[:, None] for part in located)
         spans, dimension = np.ptp(centres, axis=1), len(centres)
         if spans.max() > COMPACT_SPAN or np.log1p(spans).sum() > np.log(COMPACT_VOLUME):
-            # Splitting on both ends of each row's range keeps vague rows apart from precise ones.
-            ends = (
-                [centres] if widths.shape[1] == 1 else [centres + side * RADIUS * widths for side in (-1, 1)]
-            )
-            positions, members = np.concatenate(ends), np.arange(len(rows))
+            members = np.arange(len(rows))
             if not rough and widths.shape == (2, len(rows)) and len(rows) >= FEWEST_FOR_CLASSES:
-                blocks = [part for each in _by_width(widths) for part in _halved(centres, each, CLASS_BLOCK)]
-                return list(
-                    in_parallel(lambda i: np.concatenate(_halved(centres, blocks[i], RUN)), len(blocks))
-                ), True
+                return _in_classes(centres, widths), True
+            # Splitting on both ends of each row's range keeps vague rows apart from precise ones.
+            reach = RADIUS[rough] * widths
+            positions = (
+                centres if widths.shape[1] == 1 else np.concatenate([centres - reach, centres + reach])
+            )
             bulk = np.ptp(np.quantile(centres[:, :: 1 + len(rows) // 1000], [0.05, 0.95], axis=1), axis=0)
             # If only a few rows lie far out, small blocks would skip little, and cost more to run.
             parts = 32 if np.log1p(bulk).sum() > np.log(COMPACT_VOLUME) else 3
@@ -60,6 +58,11 @@ def runs(rows: int, start: int = 0) -> list[slice]:
     if rows <= RUN:
         return [slice(start, start + rows)]
     return runs(rows // 2, start) + runs(rows - rows // 2, start + rows // 2)
+
+
+def _in_classes(centres: Array, widths: Array) -> list[Index | slice]:
+    blocks = [part for each in _by_width(widths) for part in _halved(centres, each, CLASS_BLOCK)]
+    return list(in_parallel(lambda index: np.concatenate(_halved(centres, blocks[index], RUN)), len(blocks)))
 
 
 def _by_width(widths: Array) -> list[Index]:

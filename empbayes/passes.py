@@ -52,7 +52,14 @@ class Passes:
         self._reaches: dict[tuple[Block, int], Box | None] = {}
         self._peaks: dict[Block, Tensor] = {}
         rows = replace(rows, weights=rows.weights / rows.weights.sum())
-        self._blocks = [kernel.block(rows.take(members), device) for members in self._members]
+
+        def block(index: int) -> Block:
+            return kernel.block(rows.take(self._members[index]), device)
+
+        count = len(self._members)
+        self._blocks = list(
+            in_parallel(block, count) if len(rows) > THREADED_PAIRS else map(block, range(count))
+        )
 
     def _run(self, work: Callable[..., Result], points: int, *per_row: PerRow) -> Iterator[Result]:
         def on_block(index: int) -> Result:

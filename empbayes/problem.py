@@ -19,12 +19,13 @@ from empbayes.objective import Iterate, Objective
 from empbayes.partition import typical
 from empbayes.passes import Passes
 from empbayes.prior import DiscretePrior
-from empbayes.rows import Rows
+from empbayes.rows import Rows, joined
 
 
 class Problem:
     is_stand_in = False
     has_sketch = True  # whether fewer rows may supply curvature and a first search
+    _apart: Problem | None = None
 
     def __init__(
         self,
@@ -68,6 +69,15 @@ class Problem:
         rows = self.kernel.binned(self.rows) if len(self.rows) >= self.objective.fewest_to_bin else None
         return self if rows is None else self.on(rows)
 
+    def binned_apart(self, singles: Callable[[], Index]) -> Problem:
+        """Like `binned`, but some rows stay as they are. They are chosen once, on the first call."""
+        if self._apart is None:
+            alone = np.zeros(len(self.rows), bool)
+            alone[singles()] = True
+            bins = self.kernel.binned(self.rows.take(~alone)) if alone.any() else None
+            self._apart = self.binned if bins is None else self.on(joined([bins, self.rows.take(alone)]))
+        return self._apart
+
     @cached_property
     def draws(self) -> Array:
         """A uniform number for each row."""
@@ -101,5 +111,7 @@ class Problem:
         """Free the blocks now. The caches refer back to the problem, so they would wait for the collector."""
         if self.__dict__.get("binned", self) is not self:
             self.binned.close()
-        for name in ("passes", "at", "binned"):
+        if self._apart is not None:
+            self._apart.close()
+        for name in ("passes", "at", "binned", "_apart"):
             self.__dict__.pop(name, None)

@@ -5,9 +5,9 @@ Moving atom j by δ changes the mixture by u · ∇p with u = w δ. To second or
 """
 
 import numpy as np
-from scipy.linalg import lapack
 
 from empbayes.arrays import Array
+from empbayes.elimination import Elimination
 from empbayes.merging import merged
 from empbayes.objective import Iterate
 from empbayes.prior import DiscretePrior
@@ -55,36 +55,11 @@ class QuadraticModel:
 
         Atoms within `near` are merged if the loss still falls; `merge_failed` says whether it did not.
         """
-        count, old = len(self._points), len(self._iterate.prior)
-        hessian, axes, start = self._hessian, self._axes, self._weights
-        stiffness = (np.abs(axes.bend) + (damping + 1e-12)) / start[:old, None]
-        coupling = np.concatenate([hessian[:count, count:], axes.slope.reshape(1, -1)]).T
-        own, bowing = hessian.diagonal()[count:].reshape(old, -1), 0.0
-        for _ in range(3):
-            # The moves have no limits, so they are eliminated and leave a smaller problem in the weights.
-            matrix = hessian[count:, count:].copy()
-            matrix.flat[:: len(matrix) + 1] += (stiffness + bowing).ravel()
-            factor, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
-            if failed:
-                return None
-            half = lapack.dtrtrs(factor, coupling, lower=True)[0]
-            shift = half.T @ half
-            reduced = hessian[:count, :count] - shift[:-1, :-1]
-            weights = minimise_on_simplex(reduced, self._heights - shift[-1, :-1], start)
-            pull = half[:, :-1] @ (start - weights) + half[:, -1]
-            moves = lapack.dtrtrs(factor, pull, lower=True, trans=1)[0].reshape(old, -1)
-            carriers = weights[:old, None]
-            lengths = (moves / (carriers + 1e-300)).clip(-MAX_MOVE, MAX_MOVE) * (carriers > 0)
-            # The model leaves out the fourth power of a long move, and an atom that loses its weight cannot
-            # carry its move at all. Where either matters, hold those atoms back and solve again.
-            wanted = np.maximum(bowing, own * (lengths**2).sum(axis=1, keepdims=True))
-            error = (own * (moves - lengths * carriers) ** 2 + (wanted - bowing) * moves**2).sum()
-            if error <= MISFIT * (self._heights @ (weights - start) + (axes.slope * moves).sum()):
-                break
-            excess = np.abs(moves).max(axis=1, keepdims=True) / (
-                MAX_MOVE * carriers + 1e-4 * start[:old, None]
-            )
-            stiffness, bowing = np.where(excess > 1, (stiffness + 0.01 * own) * 3 * excess, stiffness), wanted
+        try:
+            weights, lengths = self._minimum(damping)
+        except np.linalg.LinAlgError:
+            return None
+        start, old = self._weights, len(lengths)
         for distance in (near, NEAR / 20) if near > NEAR / 20 else (near,):
             prior = self._reached(weights, lengths, distance)
             if self._is_better(prior):
@@ -99,6 +74,39 @@ class QuadraticModel:
             )
             return prior if self._is_better(prior) else None
         return None
+
+    def _minimum(self, damping: float) -> tuple[Array, Array]:
+        """The weights, and how far each old atom goes along each of its axes."""
+        count, old = len(self._points), len(self._iterate.prior)
+        hessian, axes, start = self._hessian, self._axes, self._weights
+        first = (np.abs(axes.bend) + (damping + 1e-12)) / start[:old, None]
+        matrix, own = hessian[count:, count:].copy(), hessian.diagonal()[count:].reshape(old, -1)
+        matrix.flat[:: len(matrix) + 1] += first.ravel()
+        # The moves have no limits, so they are eliminated and leave a smaller problem in the weights.
+        free = Elimination(matrix, np.concatenate([hessian[:count, count:], axes.slope.reshape(1, -1)]).T)
+        weights, stiffness, bowing = start, first.copy(), np.zeros_like(first)
+        for tries_left in (2, 1, 0):
+            reduced = hessian[:count, :count] - free.shift[:-1, :-1]
+            weights = minimise_on_simplex(reduced, self._heights - free.shift[-1, :-1], start, weights)
+            moves, carriers = free.solve(np.append(start - weights, 1)).reshape(old, -1), weights[:old, None]
+            lengths = (moves / (carriers + 1e-300)).clip(-MAX_MOVE, MAX_MOVE) * (carriers > 0)
+            # The model leaves out the fourth power of a long move, and an atom that loses its weight cannot
+            # carry its move at all. Where either matters, hold those atoms back and solve again.
+            wanted = np.maximum(bowing, own * (lengths**2).sum(axis=1, keepdims=True))
+            errors = (own * (moves - lengths * carriers) ** 2 + (wanted - bowing) * moves**2).sum(axis=1)
+            allowed = MISFIT * max(self._heights @ (weights - start) + (axes.slope * moves).sum(), 0)
+            if errors.sum() <= allowed or not tries_left:
+                break
+            order = np.argsort(errors)
+            held = order[np.cumsum(errors[order]) > allowed / 10]
+            excess = np.abs(moves).max(axis=1, keepdims=True) / (
+                MAX_MOVE * carriers + 1e-4 * start[:old, None]
+            )
+            bowing[held] = wanted[held]
+            stiffness[held] = np.where(excess > 1, (stiffness + 0.01 * own) * 3 * excess, stiffness)[held]
+            added = (stiffness - first + bowing).ravel()
+            free.stiffen(np.flatnonzero(added), added[added != 0])
+        return weights, lengths
 
     def _reached(self, weights: Array, lengths: Array, near: float) -> DiscretePrior:
         points, old = self._points.copy(), len(lengths)

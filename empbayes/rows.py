@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from empbayes.arrays import Array, Index, Mask
+from empbayes.arrays import Array, Index, Mask, shared
 
 
 @dataclass(frozen=True)
@@ -56,3 +56,24 @@ class Rows:
 def take(values: Array, index: Index | Mask | slice, rows: int) -> Array:
     """Some rows of a column that may be shared."""
     return values[index] if len(values) == rows > 1 else values
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    def stacked(columns: Sequence[Array]) -> Array:
+        pairs = zip(parts, columns, strict=True)
+        return np.concatenate([np.broadcast_to(each, (len(part), *each.shape[1:])) for part, each in pairs])
+
+    # A kernel may leave out a column that changes nothing in a piece, such as unit correlations.
+    examples = {name: values for part in parts for name, values in part.columns.items()}
+    columns = {
+        name: shared(stacked([part.columns.get(name, _unit(example)) for part in parts]))
+        for name, example in examples.items()
+    }
+    located = None
+    if all(part.located for part in parts):
+        located = stacked([part.centres for part in parts]), shared(stacked([part.widths for part in parts]))
+    return Rows(stacked([p.y for p in parts]), columns, stacked([p.weights for p in parts]), None, located)
+
+
+def _unit(column: Array) -> Array:
+    return np.eye(column.shape[1])[None] if column.ndim == 3 else np.ones((1, *column.shape[1:]))

@@ -10,8 +10,11 @@ SMALL = 200  # up to here SciPy's compiled active set beats any warm start
 RIDGE = 1e-13
 
 
-def minimise_on_simplex(hessian: Array, descent: Array, start: Array) -> Array:
-    """The weights w ≥ 0 with sum one that minimise ½ (w − start)ᵀ H (w − start) − descentᵀ (w − start)."""
+def minimise_on_simplex(hessian: Array, descent: Array, start: Array, guess: Array | None = None) -> Array:
+    """The weights w ≥ 0 with sum one that minimise ½ (w − start)ᵀ H (w − start) − descentᵀ (w − start).
+
+    `guess` is other weights that may be nearer to them.
+    """
     diagonal = np.maximum(hessian.diagonal(), 1e-100)
     descent = descent - descent @ start
     # On the simplex w − start = (I − start 1ᵀ) w, so the quadratic is ½ wᵀ M w for the M below, plus a
@@ -29,18 +32,19 @@ def minimise_on_simplex(hessian: Array, descent: Array, start: Array) -> Array:
         ridge, lift = 30 * ridge, 4 * lift
     # Scaled so that x = start solves it at the optimum, which makes the ridge a proximal term.
     target = scale * (lift - start @ pull) + ridge * start / scale
-    solution = _by_block_pivots(matrix, target, start / scale) if len(start) > SMALL else None
+    guess = start if guess is None else guess
+    solution = _by_block_pivots(matrix, target, start / scale, guess / scale) if len(start) > SMALL else None
     if solution is None:
         solution = nnls(factor, lapack.dtrtrs(factor, target, trans=1)[0], maxiter=30 * len(start))[0]
     weights = solution * scale
     return np.asarray(weights / weights.sum())
 
 
-def _by_block_pivots(matrix: Array, target: Array, start: Array) -> Array | None:
+def _by_block_pivots(matrix: Array, target: Array, start: Array, guess: Array) -> Array | None:
     """An active set that frees and fixes many weights at once. It may stop near the minimum, or give up."""
     best, lowest = None, 0.5 * start @ matrix @ start - target @ start
     first = lowest
-    current, free, share = start, start > 0, 1.0
+    current, free, share = guess, guess > 0, 1.0
     for _ in range(12):
         slack = target - matrix @ current
         wanting = np.flatnonzero(~free & (slack > 1e-11 * np.abs(target)))

@@ -18,7 +18,8 @@ from empbayes.weights import best_weights
 
 MAX_ATOMS = 10_000
 MAX_IDLE, SKETCH_IDLE = 12, 4
-HIGHEST = 30
+HIGHEST = 10
+FIRM = 0.01  # a damping about as large as the direction function bends at an atom
 LATTICE_STEPS, LATTICE_CELLS = 4, 50  # lattice points in each noise width, and the most widths
 LATTICE_ROWS = 100  # as in a table of counts
 
@@ -71,9 +72,14 @@ class Newton(eb.MixingModel):
             new = _apart(new, iterate.prior.points, problem.unit)
         model = QuadraticModel(problem, iterate, new, movable, sketch=state.idle < SKETCH_IDLE)
         prior, damping = None, state.damping
+        # Among many atoms some are always sliding. That spoils some steps, and raises the gap for one.
+        many = len(iterate.prior) >= MANY_ATOMS
+        least = FIRM if many and peaks.gap < min(10 * self.tol, 0.5 * state.gap) else 0
         # Merging can undo a step's gain for ever, so every other idle step leaves the atoms where they are.
         for _ in range(3 if movable and state.idle % 2 == 0 else 0):
-            prior = model.with_moves(damping * min(peaks.gap, 1) ** 0.75, 1e-5 if state.idle else state.near)
+            firmness = max(damping * min(peaks.gap, 1) ** 0.75, least)
+            prior = model.with_moves(firmness, 1e-5 if state.idle else state.near)
+            least = max(FIRM, 30 * firmness) if many else 0
             damping *= 8 if prior is None else 0.25
             if prior is not None:
                 break
@@ -81,9 +87,7 @@ class Newton(eb.MixingModel):
         if prior is None or state.idle == MAX_IDLE:
             return None
         # Among many atoms some pair is rightly close, and each try at merging it costs a pass.
-        near = (
-            state.near / 3 if model.merge_failed and len(prior) >= MANY_ATOMS else min(1.1 * state.near, NEAR)
-        )
+        near = state.near / 3 if model.merge_failed and many else min(1.1 * state.near, NEAR)
         gained = problem.at(prior).loss < iterate.loss - 10 * iterate.rounding or peaks.gap < 0.7 * state.gap
         if gained:
             return Damped(prior, min(damping, 100), near, 0, peaks.gap)

@@ -15,11 +15,10 @@ from empbayes.errors import InputError
 from empbayes.passes import Passes
 from empbayes.prior import DiscretePrior
 from empbayes.problem import Problem
-from empbayes.rows import Rows
+from empbayes.rows import Rows, joined
 from empbayes.slopes import Slopes
 from empbayes.streaming.pieces import Setup
 from empbayes.streaming.source import Piece, Source
-from empbayes.streaming.stand_in import joined
 
 
 @dataclass(frozen=True, eq=False)

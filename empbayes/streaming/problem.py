@@ -1,6 +1,6 @@
 """A problem whose passes run over a source, and whose rows in memory only stand for the source's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,12 +12,12 @@ from empbayes.arrays import Index
 from empbayes.errors import InputError, KernelFault, RowError
 from empbayes.passes import Passes
 from empbayes.problem import Problem
-from empbayes.rows import Rows
+from empbayes.rows import Rows, joined
 from empbayes.streaming.census import Census
 from empbayes.streaming.passes import StreamedPasses
 from empbayes.streaming.pieces import Setup
 from empbayes.streaming.source import Piece, Source
-from empbayes.streaming.stand_in import distinct, joined
+from empbayes.streaming.stand_in import distinct
 
 GUESTS = 6000
 
@@ -38,6 +38,9 @@ class StreamedProblem(Problem):
         self.passes, self.binned = cast(Passes, self.streamed), self.on(near.binned.rows)
         # A sample that was drawn before any prior was known lacks the rows that light atoms rest on.
         self.has_sketch = not census.stand_in.is_sample
+
+    def binned_apart(self, singles: Callable[[], Index]) -> Problem:
+        return self.binned
 
     def _admit(self, guests: Rows) -> Index:
         """The guests replace the last ones in place, since a caller may already hold `centres`."""

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from empbayes.arrays import Array, shared
 from empbayes.cells import cell_coordinates, cell_labels
 from empbayes.collapsing import collapsed
 from empbayes.kernel import Kernel
 from empbayes.partition import typical
-from empbayes.rows import Rows
+from empbayes.rows import Rows, joined
 from empbayes.sampling import sampled
 
 MOST_ROWS = 50_000
@@ -41,27 +40,6 @@ def merged(kernel: Kernel, parts: Sequence[StandIn], seed: int) -> StandIn:
 def distinct(rows: Rows) -> Rows:
     """Without the repeats that counts leave in every piece. They are located again later."""
     return collapsed(replace(rows, located=None))
-
-
-def joined(parts: Sequence[Rows]) -> Rows:
-    def stacked(columns: Sequence[Array]) -> Array:
-        pairs = zip(parts, columns, strict=True)
-        return np.concatenate([np.broadcast_to(each, (len(part), *each.shape[1:])) for part, each in pairs])
-
-    # A kernel may leave out a column that changes nothing in a piece, such as unit correlations.
-    examples = {name: values for part in parts for name, values in part.columns.items()}
-    columns = {
-        name: shared(stacked([part.columns.get(name, _unit(example)) for part in parts]))
-        for name, example in examples.items()
-    }
-    located = None
-    if all(part.located for part in parts):
-        located = stacked([part.centres for part in parts]), shared(stacked([part.widths for part in parts]))
-    return Rows(stacked([p.y for p in parts]), columns, stacked([p.weights for p in parts]), None, located)
-
-
-def _unit(column: Array) -> Array:
-    return np.eye(column.shape[1])[None] if column.ndim == 3 else np.ones((1, *column.shape[1:]))
 
 
 def _sampled(rows: Rows, rng: np.random.Generator) -> Rows:

@@ -17,6 +17,7 @@ from empbayes.sampling import sampled
 
 FEWEST_SKETCHED, ROWS_PER_ATOM, ROWS_PER_NEED = 10_000, 50, 20
 CLOSER = 5
+TELLING = 0.02  # of the direction function, from one row
 FAR_OUT = 0.6  # past this |log D|, Newton's model of the logarithm misleads
 
 
@@ -44,8 +45,17 @@ class LikelihoodIterate(eb.Iterate):
 
     @cached_property
     def _smaller(self) -> eb.Iterate | None:
-        binned = self._problem.binned
-        return self._sample(1) if binned is self._problem else binned.at(self.prior)
+        problem = self._problem
+        if problem.binned is problem:
+            return self._sample(1)
+        return (problem.binned if problem.dimension == 1 else problem.binned_apart(self._telling)).at(
+            self.prior
+        )
+
+    def _telling(self) -> Index:
+        """The rows that each hold much of a light atom's curvature, which their bin's mean would lose."""
+        rows, needs = self.neglected_rows(len(self._problem.binned.rows) // 4)
+        return rows[needs > TELLING]
 
     def _sample(self, multiple: int) -> eb.Iterate | None:
         problem, passes = self._problem, self._passes

@@ -8,23 +8,18 @@ from empbayes.binning import LEAST_SAVING, bin_keys, matching_points
 from empbayes.cells import cell_labels
 
 BIN_SIZES = {1: 0.08, 2: 0.5}  # in standard errors, by how many things vary between rows
-WIDE_BIN = 0.6
-# In a plane with unequal noise, bins supply only a start and curvature, for which wider ones will do.
-WIDEST_BIN, MANY_ROWS, MOST_BINS = 0.9, 500_000, 20_000
+WIDE_BIN, WIDEST_BIN = 0.6, 0.9
+MANY_ROWS, MOST_BINS = 500_000, 20_000
 
 
 def binned(rows: eb.Rows, widths: Array) -> eb.Rows | None:
     se, dimension = rows.columns["se"], rows.y.shape[1]
     varying = dimension * (1 + (len(widths) > 1))
-    sizes = [BIN_SIZES.get(varying, WIDE_BIN)]
-    if len(widths) > 1 and dimension == 2:
-        sizes = [WIDEST_BIN] if len(rows) > MANY_ROWS else [WIDE_BIN, WIDEST_BIN]
-    for size in sizes:
-        if (labels := _labels(rows, widths, size)).max() <= min(
-            len(rows) / LEAST_SAVING, MOST_BINS if size < sizes[-1] else np.inf
-        ):
-            break
+    if dimension == 2 and len(widths) > 1:
+        labels = _in_plane(rows, widths)
     else:
+        labels = _labels(rows, widths, BIN_SIZES.get(varying, WIDE_BIN))
+    if labels.max() > len(rows) / LEAST_SAVING:
         return None
     if varying not in BIN_SIZES:
         return rows.averaged(labels)
@@ -33,6 +28,15 @@ def binned(rows: eb.Rows, widths: Array) -> eb.Rows | None:
     noise = {} if len(se) == 1 else {"se": np.exp(table[:, dimension:])}
     columns = {**rows.columns, **noise}
     return eb.Rows(table[:, :dimension], columns, weights) if len(table) < len(rows) / LEAST_SAVING else None
+
+
+def _in_plane(rows: eb.Rows, widths: Array) -> Index:
+    """With unequal noise, bins supply only a start and curvature. If they are many, wider ones will do."""
+    if len(rows) < MANY_ROWS:
+        labels = _labels(rows, widths, WIDE_BIN)
+        if labels.max() <= min(len(rows) / LEAST_SAVING, MOST_BINS):
+            return labels
+    return _labels(rows, widths, WIDEST_BIN)
 
 
 def _labels(rows: eb.Rows, widths: Array, size: float) -> Index:

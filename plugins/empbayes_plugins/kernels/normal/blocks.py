@@ -14,6 +14,7 @@ from empbayes.box import Box
 from empbayes_plugins.kernels.normal.noise import log_height
 
 KEPT_FEATURES = 3  # up to here the products of every two features are small enough to keep
+FEWEST_IN_SINGLE = 6  # features
 LOG2_SINGLE, SINGLE_CANCELLATION = 60.0, 2000.0  # the limits in float32 of an exponent, and of its terms
 
 
@@ -135,7 +136,7 @@ class ProductBlock(NormalBlock):
 
     @cached_property
     def _suits_single(self) -> bool:
-        wide = len(self._features) > KEPT_FEATURES
+        wide = len(self._features) >= FEWEST_IN_SINGLE
         return wide and bool((self._log_peak - self._constant).amax() < SINGLE_CANCELLATION)
 
     def _from_moments(self, sums: Array, gradients: Array) -> tuple[Array, Array, Array, Array]:

@@ -17,13 +17,14 @@ from empbayes.block import LOG2_E, bounded_exp2
 from empbayes.box import Box
 from empbayes.partition import runs
 from empbayes_plugins.kernels.normal.blocks import ProductBlock
-from empbayes_plugins.kernels.normal.lattice import RADIUS, Lattice, Line
+from empbayes_plugins.kernels.normal.lattice import Lattice, Line
 
 # Costs are in exponentials.
 OPERATIONS, LOOKUP = 70, 600  # of a large matrix product in one; of reading the lattice at a point
 MOST_NODES = 400_000
-FAINT = -16.0  # a log marginal this far below its row's peak may have lost terms off the lattice
-TALL = 7.0  # and the tails of a row whose log ratio peaks above this are not negligible
+FIRST_RADIUS = 7.0  # in the first step's widths
+FAINT = -12.0  # a log marginal this far below its row's peak may have lost terms off the lattice
+TALL = 3.0  # and the tails of a row whose log ratio peaks above this are not negligible
 
 
 class LatticeBlock(ProductBlock):
@@ -46,7 +47,7 @@ class LatticeBlock(ProductBlock):
 
     def _ends(self) -> tuple[Array, Array]:
         """How far each row's first step goes, (2, rows)."""
-        radius = RADIUS * self._first_step()[1]
+        radius = FIRST_RADIUS * self._first_step()[1]
         return (self._rows.y - radius).T, (self._rows.y + radius).T
 
     @cached_property
@@ -116,8 +117,10 @@ class LatticeBlock(ProductBlock):
         if len(faint):
             rows = self._rows.take(faint.cpu().numpy())
             direct = ProductBlock(rows, self.device, rows.columns["se"] ** -2.0, self._centre, self._scale)
-            values[faint] = direct.log_mixture(points, weights)
-        elif spreads:
+            exact = direct.log_mixture(points, weights)
+            spreads &= bool((values[faint] - exact).abs().amax() < 1e-8)
+            values[faint] = exact
+        if spreads:
             self._kept = values, Lattice(lines, masses)
         return values
 
