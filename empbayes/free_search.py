@@ -8,7 +8,7 @@ from empbayes.climbing import MAX_STEPS, climb
 from empbayes.objective import Iterate
 from empbayes.problem import Problem
 from empbayes.rows import Rows
-from empbayes.search import AFFORDABLE_PAIRS, BINNED_SHARE, LOST_CAUSE, Peaks, Search
+from empbayes.search import AFFORDABLE_PAIRS, BINNED_SHARE, LOST_CAUSE, MANY_ATOMS, Peaks, Search
 from empbayes.slopes import Slopes
 from empbayes.starts import SPARE_PAIRS, between_neighbours, crossings, promising, screened
 
@@ -19,7 +19,6 @@ FIRST_SWEEP = 0.003, 0.3  # the gap at which a full search first pays: up to a p
 HEAVY = 1e-4
 SETTLED = 1e-3  # nats of the lightest row
 SPARSE_ROWS = 10_000
-MANY_ATOMS = 150
 SHOULDERS = np.array([-0.8, -0.4, 0.4, 0.8])  # in noise widths
 ON_AN_ATOM = 0.15
 

@@ -7,10 +7,11 @@ from empbayes.arrays import Array
 from empbayes.prior import DiscretePrior
 
 
-def merged(points: Array, weights: Array, metric: Array, unit: Array, near: float) -> DiscretePrior:
+def merged(points: Array, weights: Array, metric: Array, unit: Array, near: Array | float) -> DiscretePrior:
     """The prior in which mutual nearest neighbours, if `near` noise widths apart, join at their mean.
 
-    `metric` is the precision of the noise around each point, and `unit` its typical width.
+    `metric` is the precision of the noise around each point, and `unit` its typical width. Where each
+    point has its own `near`, a pair takes the larger.
     """
     used = weights > 0
     points, weights, metric = points[used], weights[used], metric[used]
@@ -18,8 +19,9 @@ def merged(points: Array, weights: Array, metric: Array, unit: Array, near: floa
     distances = cdist(scaled, scaled, "sqeuclidean")
     distances[own, own] = np.inf
     other = distances.argmin(axis=1)
+    near = np.broadcast_to(near, used.shape)[used]
     lag = points[other] - points
-    close = np.einsum("ma,mab,mb->m", lag, metric, lag) < near**2
+    close = np.einsum("ma,mab,mb->m", lag, metric, lag) < np.maximum(near, near[other]) ** 2
     for first in np.flatnonzero(close & close[other] & (other[other] == own) & (own < other)):
         second = other[first]
         weights[first] += weights[second]

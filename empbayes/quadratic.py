@@ -12,20 +12,20 @@ from empbayes.merging import merged
 from empbayes.objective import Iterate
 from empbayes.prior import DiscretePrior
 from empbayes.problem import Problem
-from empbayes.search import Peaks
+from empbayes.search import MANY_ATOMS, Peaks
 from empbayes.simplex import minimise_on_simplex
 from empbayes.slopes import Axes
 
 MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves along one line only
 FEWEST_SKETCHED = 200  # unknowns; with fewer, exact curvature costs less than a search
 MAX_MOVE = 0.7  # in noise widths
+ATTEMPTS = 3
+BOW = 5.0  # times the square of a move and its curvature: the stiffness that stands for its fourth power
 MISFIT = 0.2  # of a step's gain
-NEAR = 0.2
+NEAR, MERGING_COST = 0.2, 0.05  # atoms this close are merged, if each pair costs that share of the gain
 
 
 class QuadraticModel:
-    merge_failed = False
-
     def __init__(
         self, problem: Problem, iterate: Iterate, new: Peaks, movable: bool, sketch: bool = False
     ) -> None:
@@ -50,20 +50,20 @@ class QuadraticModel:
             fresh = iterate.heights(new.points) if len(new.points) else np.empty(0)
             self._heights = np.append(iterate.atom_heights, fresh)
 
-    def with_moves(self, damping: float, near: float = NEAR) -> DiscretePrior | None:
-        """The model's minimum, or None if the loss is no lower there. Damping shortens the moves.
-
-        Atoms within `near` are merged if the loss still falls; `merge_failed` says whether it did not.
-        """
+    def with_moves(self, damping: float, merge: bool = True) -> DiscretePrior | None:
+        """The model's minimum, or None if the loss is no lower there. Damping shortens the moves."""
         try:
-            weights, lengths = self._minimum(damping)
+            weights, lengths, gain = self._minimum(damping)
         except np.linalg.LinAlgError:
             return None
         start, old = self._weights, len(lengths)
-        for distance in (near, NEAR / 20) if near > NEAR / 20 else (near,):
-            prior = self._reached(weights, lengths, distance)
+        near = np.full(len(weights), NEAR if merge else 1e-5)
+        if old >= MANY_ATOMS:  # then some pair is rightly close, and joining it would undo the step
+            curvature = self._hessian.diagonal()[: len(weights)] * weights**2
+            near = np.minimum(near, (MERGING_COST * gain / (curvature + 1e-300)) ** 0.25)
+        for distances in (near, np.minimum(near, NEAR / 20)) if merge else (near,):
+            prior = self._reached(weights, lengths, distances)
             if self._is_better(prior):
-                self.merge_failed = distance < near
                 return prior
             if len(prior) == np.count_nonzero(weights):
                 break
@@ -75,8 +75,8 @@ class QuadraticModel:
             return prior if self._is_better(prior) else None
         return None
 
-    def _minimum(self, damping: float) -> tuple[Array, Array]:
-        """The weights, and how far each old atom goes along each of its axes."""
+    def _minimum(self, damping: float) -> tuple[Array, Array, float]:
+        """The weights, how far each old atom goes along each of its axes, and the fall to first order."""
         count, old = len(self._points), len(self._iterate.prior)
         hessian, axes, start = self._hessian, self._axes, self._weights
         first = (np.abs(axes.bend) + (damping + 1e-12)) / start[:old, None]
@@ -84,31 +84,34 @@ class QuadraticModel:
         matrix.flat[:: len(matrix) + 1] += first.ravel()
         # The moves have no limits, so they are eliminated and leave a smaller problem in the weights.
         free = Elimination(matrix, np.concatenate([hessian[:count, count:], axes.slope.reshape(1, -1)]).T)
-        weights, stiffness, bowing = start, first.copy(), np.zeros_like(first)
-        for tries_left in (2, 1, 0):
+        weights, added = start, np.zeros_like(first)
+        for attempt in range(ATTEMPTS):
             reduced = hessian[:count, :count] - free.shift[:-1, :-1]
             weights = minimise_on_simplex(reduced, self._heights - free.shift[-1, :-1], start, weights)
             moves, carriers = free.solve(np.append(start - weights, 1)).reshape(old, -1), weights[:old, None]
             lengths = (moves / (carriers + 1e-300)).clip(-MAX_MOVE, MAX_MOVE) * (carriers > 0)
             # The model leaves out the fourth power of a long move, and an atom that loses its weight cannot
             # carry its move at all. Where either matters, hold those atoms back and solve again.
-            wanted = np.maximum(bowing, own * (lengths**2).sum(axis=1, keepdims=True))
-            errors = (own * (moves - lengths * carriers) ** 2 + (wanted - bowing) * moves**2).sum(axis=1)
-            allowed = MISFIT * max(self._heights @ (weights - start) + (axes.slope * moves).sum(), 0)
-            if errors.sum() <= allowed or not tries_left:
+            squares = ((moves / np.maximum(carriers, start[:old, None] / 2)) ** 2).sum(axis=1, keepdims=True)
+            bowing, stiffness = BOW * own * squares, first + added
+            lost = own * (moves - lengths * carriers) ** 2
+            errors = (lost + np.maximum(bowing - added, 0) * moves**2).sum(axis=1)
+            gain = max(self._heights @ (weights - start) + (axes.slope * moves).sum(), 0)
+            if errors.sum() <= MISFIT * gain or attempt == ATTEMPTS - 1:
                 break
-            order = np.argsort(errors)
-            held = order[np.cumsum(errors[order]) > allowed / 10]
+            # A stiffer atom goes less far and bows less; the two balance at this cube root.
+            wanted = np.minimum(bowing, np.cbrt(bowing) * np.cbrt(stiffness) ** 2)
             excess = np.abs(moves).max(axis=1, keepdims=True) / (
                 MAX_MOVE * carriers + 1e-4 * start[:old, None]
             )
-            bowing[held] = wanted[held]
-            stiffness[held] = np.where(excess > 1, (stiffness + 0.01 * own) * 3 * excess, stiffness)[held]
-            added = (stiffness - first + bowing).ravel()
+            wanted = np.where(excess > 1, (stiffness + 0.01 * own) * 3 * excess, wanted)
+            order = np.argsort(errors)
+            held = order[np.cumsum(errors[order]) > MISFIT * gain / 10]
+            added[held] = np.maximum(added, wanted)[held]
             free.stiffen(np.flatnonzero(added), added[added != 0])
-        return weights, lengths
+        return weights, lengths, gain
 
-    def _reached(self, weights: Array, lengths: Array, near: float) -> DiscretePrior:
+    def _reached(self, weights: Array, lengths: Array, near: Array | float) -> DiscretePrior:
         points, old = self._points.copy(), len(lengths)
         points[:old] = self._problem.box.toward(points[:old], self._axes.offset(lengths))
         return merged(points, weights, self._metric, self._problem.unit, near)

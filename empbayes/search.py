@@ -15,6 +15,7 @@ from empbayes.problem import Problem
 
 AFFORDABLE_PAIRS = 10_000_000
 MAX_FIRST_ATOMS = 300
+MANY_ATOMS = 150
 SATURATED = 230.0  # past this the passes may have capped a ratio, so no finite gap is known
 BINNED_SHARE = 0.7  # of the tolerance; the rest is left for the error of the bins
 LOST_CAUSE = -0.3  # a peak this far down is not followed from one round to the next

@@ -9,33 +9,27 @@ from scipy.spatial import KDTree
 
 import empbayes as eb
 from empbayes.arrays import Array
-from empbayes.free_search import MANY_ATOMS, ON_AN_ATOM
+from empbayes.free_search import ON_AN_ATOM
 from empbayes.merging import merged
-from empbayes.quadratic import NEAR, QuadraticModel
-from empbayes.search import Search
+from empbayes.quadratic import QuadraticModel
+from empbayes.search import MANY_ATOMS, Search
 from empbayes.simplex import minimise_on_simplex
 from empbayes.weights import best_weights
 
 MAX_ATOMS = 10_000
 MAX_IDLE, SKETCH_IDLE = 12, 4
 HIGHEST = 10
-FIRM = 0.01  # a damping about as large as the direction function bends at an atom
+LEAST_DAMPING = 1e-4
 LATTICE_STEPS, LATTICE_CELLS = 4, 50  # lattice points in each noise width, and the most widths
 LATTICE_ROWS = 100  # as in a table of counts
 
 
 class Damped(eb.State):
     def __init__(
-        self,
-        prior: eb.DiscretePrior,
-        damping: float = 0.1,
-        near: float = NEAR,
-        idle: int = 0,
-        gap: float = np.inf,
+        self, prior: eb.DiscretePrior, damping: float = 0.1, idle: int = 0, gap: float = np.inf
     ) -> None:
         super().__init__(prior)
         self.damping = damping
-        self.near = near  # atoms this close are merged
         self.idle = idle  # steps in a row that lowered neither the loss nor the gap
         self.gap = gap  # the lowest during those
 
@@ -65,33 +59,30 @@ class Newton(eb.MixingModel):
         if len(iterate.prior) > MAX_ATOMS:
             return None
         if len(iterate.prior) > len(state.prior) + 0.25 * len(new.gaps):
-            return Damped(iterate.prior, state.damping, state.near)
+            return Damped(iterate.prior, state.damping)
         movable = self.atoms.free and problem.smooth
         iterate = _against_walls(problem, iterate) if movable else iterate
         if movable and state.idle == 0 and len(iterate.prior) >= MANY_ATOMS:
             new = _apart(new, iterate.prior.points, problem.unit)
         model = QuadraticModel(problem, iterate, new, movable, sketch=state.idle < SKETCH_IDLE)
         prior, damping = None, state.damping
-        # Among many atoms some are always sliding. That spoils some steps, and raises the gap for one.
-        many = len(iterate.prior) >= MANY_ATOMS
-        least = FIRM if many and peaks.gap < min(10 * self.tol, 0.5 * state.gap) else 0
+        # Among many atoms some direction is always nearly flat, and a step would follow it too far.
+        least = LEAST_DAMPING if len(iterate.prior) >= MANY_ATOMS else 0
         # Merging can undo a step's gain for ever, so every other idle step leaves the atoms where they are.
-        for _ in range(3 if movable and state.idle % 2 == 0 else 0):
-            firmness = max(damping * min(peaks.gap, 1) ** 0.75, least)
-            prior = model.with_moves(firmness, 1e-5 if state.idle else state.near)
-            least = max(FIRM, 30 * firmness) if many else 0
+        for attempt in range(3 if movable and state.idle % 2 == 0 else 0):
+            prior = model.with_moves(
+                max(damping * min(peaks.gap, 1) ** 0.75, least * 30**attempt), merge=state.idle == 0
+            )
             damping *= 8 if prior is None else 0.25
             if prior is not None:
                 break
         prior = prior or model.without_moves()
         if prior is None or state.idle == MAX_IDLE:
             return None
-        # Among many atoms some pair is rightly close, and each try at merging it costs a pass.
-        near = state.near / 3 if model.merge_failed and many else min(1.1 * state.near, NEAR)
         gained = problem.at(prior).loss < iterate.loss - 10 * iterate.rounding or peaks.gap < 0.7 * state.gap
         if gained:
-            return Damped(prior, min(damping, 100), near, 0, peaks.gap)
-        return Damped(prior, min(damping, 100), near, state.idle + 1, min(peaks.gap, state.gap))
+            return Damped(prior, min(damping, 100), 0, peaks.gap)
+        return Damped(prior, min(damping, 100), state.idle + 1, min(peaks.gap, state.gap))
 
 
 def _apart(peaks: eb.Peaks, atoms: Array, unit: Array) -> eb.Peaks:
