@@ -34,10 +34,7 @@ class FreeSearch(Search):
         self._searched: Iterate | None = None  # the last to get a full search
 
     def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
-        spare = SPARE_PAIRS // len(problem.rows)
-        if final or (
-            problem.dimension == 1 and len(self.candidates) <= 4 * spare and problem.binned is problem
-        ):
+        if final or self._is_small(problem):
             return self._everywhere(problem, iterate, MAX_STEPS if final else 0, tol)
         if (summits := iterate.summits(LOST_CAUSE)) is not None:
             peaks = self._from_summits(problem, iterate, summits, tol)
@@ -56,7 +53,13 @@ class FreeSearch(Search):
             return self._everywhere(problem, iterate, 3, tol)
         return peaks if peaks.gap > tol else self._everywhere(problem, iterate, 3, tol)
 
+    def _is_small(self, problem: Problem) -> bool:
+        cheap = len(self.candidates) <= 4 * (SPARE_PAIRS // len(problem.rows))
+        return cheap and problem.dimension == 1 and problem.binned is problem
+
     def some_peaks(self, problem: Problem, iterate: Iterate, tol: float) -> Peaks:
+        if self._is_small(problem):
+            return self._everywhere(problem, iterate, 0, tol)
         atoms = iterate.prior.points
         count = max(len(atoms), SPARE_PAIRS // len(problem.rows), 16)
         # With many atoms a step costs far more than a search, and a peak found late costs several steps.
@@ -67,7 +70,7 @@ class FreeSearch(Search):
             starts += [problem.centres[iterate.neglected_rows(count // 4)[0]]] if wide else []
         elif iterate.sketch is iterate:
             starts += [self._some_candidates(count), problem.centres[iterate.neglected_rows(count // 2)[0]]]
-            steps = 1
+            steps = 0 if problem.is_stand_in and len(atoms) >= MANY_ATOMS else 1
         else:
             needy = 2 * count if problem.dimension > 2 else count // 2
             starts += [self._some_candidates(count), problem.centres[iterate.neglected_rows(needy)[0]]]

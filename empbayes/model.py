@@ -171,7 +171,10 @@ class MixingModel(ABC):
     def _fit_in_memory(self, data: Dataset, setup: Setup, init: object, progress: bool) -> tuple[Fit, bool]:
         with setup.problem(data, whole=True) as problem:
             iterate, history, stopped_by_user = self.solve(problem, self._warm_start(init, problem), progress)
-            total = _mean_log_likelihood(iterate.prior, problem) * float(problem.rows.weights.sum())
+            mean = iterate.mean_log_likelihood
+            if mean is None or mean < SUSPECT:
+                mean = _mean_log_likelihood(iterate.prior, problem)
+            total = mean * float(problem.rows.weights.sum())
         prior = self._shown(iterate.prior, data.theta_shape)
         return Fit(self, data, prior, total, history, problem.bounds), stopped_by_user
 

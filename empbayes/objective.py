@@ -43,6 +43,7 @@ class Iterate(ABC):
 
     prior: DiscretePrior
     loss: float
+    mean_log_likelihood: float | None = None  # if the objective has it at hand
 
     @abstractmethod
     def direction(self, points: Array) -> Slopes:

@@ -20,7 +20,7 @@ MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves alon
 FEWEST_SKETCHED = 200  # unknowns; with fewer, exact curvature costs less than a search
 MAX_MOVE = 0.7  # in noise widths
 ATTEMPTS = 3
-BOW = 5.0  # times the square of a move and its curvature: the stiffness that stands for its fourth power
+BOW = 2.0  # times the square of a move and its curvature: the stiffness that stands for its fourth power
 MISFIT = 0.2  # of a step's gain
 NEAR, MERGING_COST = 0.2, 0.05  # atoms this close are merged, if each pair costs that share of the gain
 

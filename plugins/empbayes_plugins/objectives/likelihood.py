@@ -30,7 +30,8 @@ class LikelihoodIterate(eb.Iterate):
     def __init__(self, problem: eb.Problem, prior: eb.DiscretePrior) -> None:
         self.prior, self._problem, self._passes = prior, problem, problem.passes
         self.log_marginal = self._passes.log_marginal(prior)
-        self.loss = -self._passes.mean(self.log_marginal)
+        self.mean_log_likelihood = self._passes.mean(self.log_marginal)
+        self.loss = -self.mean_log_likelihood
 
     @property
     def sketch(self) -> eb.Iterate:
