@@ -15,7 +15,7 @@ from empbayes.starts import SPARE_PAIRS, between_neighbours, crossings, promisin
 MAX_STARTS = 12_000
 FLAT = 0.03  # below this gap, peaks are too low for a sketch of the rows to show
 LOOSE, FAR = 5e-5, 1e-3  # six digits will do for such a tolerance, or while the gap is this large
-FIRST_SWEEP = 0.003, 0.3  # the gap at which a full search first pays: up to a plane, and past it
+FIRST_SWEEP = 0.003, 0.01  # the gap at which a full search first pays: up to a plane, and past it
 HEAVY = 1e-4
 SETTLED = 1e-3  # nats of the lightest row
 SPARSE_ROWS = 10_000
@@ -46,10 +46,7 @@ class FreeSearch(Search):
             self._sweep, FIRST_SWEEP[problem.dimension > 2]
         ):
             # Peaks that are found early are climbed together with the rest.
-            self._sweep = peaks.gap / 100
-            if peaks.gap > FLAT:
-                starts = self._all_starts(problem, iterate, level=False)
-                return self._climb(problem, iterate, [starts], 1, tol, exact=False)
+            self._sweep = peaks.gap / 200
             return self._everywhere(problem, iterate, 3, tol)
         return peaks if peaks.gap > tol else self._everywhere(problem, iterate, 3, tol)
 
@@ -129,7 +126,7 @@ class FreeSearch(Search):
         self._searched = iterate if peaks.gap <= tol else None
         return peaks
 
-    def _all_starts(self, problem: Problem, iterate: Iterate, level: bool = True) -> Array:
+    def _all_starts(self, problem: Problem, iterate: Iterate) -> Array:
         starts = [self._some_candidates(MAX_STARTS)]
         if len(self.candidates) > MAX_STARTS:
             starts.append(problem.centres[iterate.neglected_rows(MAX_STARTS // 2)[0]])
@@ -138,7 +135,7 @@ class FreeSearch(Search):
         if (summits := iterate.summits(LOST_CAUSE)) is not None:
             starts.append(problem.box.clip(summits))
         elif iterate.sketch is not iterate and sum(map(len, starts)) * len(problem.rows) > AFFORDABLE_PAIRS:
-            return screened(problem, iterate, np.concatenate(starts), level)
+            return screened(problem, iterate, np.concatenate(starts))
         return np.concatenate(starts)
 
     def _some_candidates(self, count: int) -> Array:

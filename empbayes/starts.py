@@ -55,11 +55,10 @@ def promising(problem: Problem, iterate: Iterate, points: Array) -> Array:
     return np.asarray(found.points[found.gaps > LOST_CAUSE / 2])
 
 
-def screened(problem: Problem, iterate: Iterate, points: Array, level: bool) -> Array:
+def screened(problem: Problem, iterate: Iterate, points: Array) -> Array:
     """Every start worth a look on all the rows, judged by a climb on their sketch.
 
-    Where the function is flatter than the sketch's error, its summits say nothing, so with `level`
-    starts stay put too.
+    Where the function is flatter than the sketch's error, its summits say nothing, so starts stay put too.
     """
     sketch = iterate.close_sketch if problem.dimension > 2 else iterate.sketch
     margin, slopes = _margin(iterate, sketch), sketch.glance(points)
@@ -75,7 +74,7 @@ def screened(problem: Problem, iterate: Iterate, points: Array, level: bool) -> 
         still = still[:most]
     away[values.argmax()] = True
     found = _summits(problem, sketch, points[away], slopes.take(away), SCREENING_STEPS, margin)
-    return np.concatenate([found.points[found.gaps > -2 * margin], points[still if level else still[:0]]])
+    return np.concatenate([found.points[found.gaps > -2 * margin], points[still]])
 
 
 def _margin(iterate: Iterate, sketch: Iterate) -> float:

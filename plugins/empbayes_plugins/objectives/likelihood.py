@@ -17,7 +17,7 @@ from empbayes.sampling import sampled
 
 FEWEST_SKETCHED, ROWS_PER_ATOM, ROWS_PER_NEED = 10_000, 50, 20
 CLOSER = 5
-TELLING = 0.02  # of the direction function, from one row
+TELLING = 0.01  # of the direction function, from one row
 FAR_OUT = 0.6  # past this |log D|, Newton's model of the logarithm misleads
 
 

@@ -1,11 +1,14 @@
 """Bin normal rows by their values and their noise."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import empbayes as eb
 from empbayes.arrays import Array, Index
 from empbayes.binning import LEAST_SAVING, bin_keys, matching_points
 from empbayes.cells import cell_labels
+from empbayes.partition import typical
 
 BIN_SIZES = {1: 0.08, 2: 0.5}  # in standard errors, by how many things vary between rows
 WIDE_BIN, WIDEST_BIN = 0.6, 0.9
@@ -22,12 +25,21 @@ def binned(rows: eb.Rows, widths: Array) -> eb.Rows | None:
     if labels.max() > len(rows) / LEAST_SAVING:
         return None
     if varying not in BIN_SIZES:
-        return rows.averaged(labels)
+        return _averaged(rows, labels, typical(widths))
     table = rows.y if len(se) == 1 else np.concatenate([rows.y, np.log(se)], axis=1)
     table, weights = matching_points(table, rows.weights, labels)
     noise = {} if len(se) == 1 else {"se": np.exp(table[:, dimension:])}
     columns = {**rows.columns, **noise}
     return eb.Rows(table[:, :dimension], columns, weights) if len(table) < len(rows) / LEAST_SAVING else None
+
+
+def _averaged(rows: eb.Rows, labels: Index, unit: Array) -> eb.Rows:
+    """A bin's more precise rows hold most of its curvature, so its error is a mean that favours them."""
+    sharpness = (unit / rows.columns["se"]).clip(1e-60, 1e60) ** 4
+    bins = replace(rows, columns={**rows.columns, "sharpness": sharpness}).averaged(labels)
+    columns = dict(bins.columns)
+    sharp = unit * columns.pop("sharpness") ** -0.25
+    return replace(bins, columns=columns | {"se": np.where(np.isinf(columns["se"]), np.inf, sharp)})
 
 
 def _in_plane(rows: eb.Rows, widths: Array) -> Index:
