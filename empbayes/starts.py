@@ -12,7 +12,7 @@ from empbayes.search import LOST_CAUSE
 from empbayes.slopes import Slopes
 
 SPARE_PAIRS = 100_000  # work so small that a search may as well do it
-SCREENED_PAIRS = 20_000_000
+SCREENED_PAIRS, SPREAD_PAIRS = 20_000_000, 5_000_000
 TELLING_ROW = 0.003  # the least part of a peak that one row must be able to supply to be crossed
 SCREENING_STEPS = 6
 # Past a plane, level ground has too many cells to start from each. Its few peaks have wide basins.
@@ -44,7 +44,12 @@ def crossings(problem: Problem, iterate: Iterate) -> Array:
     if len(points) <= kept:
         return points
     judge = iterate.sketch if problem.dimension > 2 else iterate
-    return points[np.argsort(-judge.heights(points))[:kept]]
+    points = points[np.argsort(-judge.heights(points))[: max(kept, SPREAD_PAIRS // len(problem.rows))]]
+    if len(points) == kept:
+        return points
+    # Many crowd around each atom, and would leave no room for a new peak that is not yet climbed.
+    slopes = judge.glance(points)
+    return points[best_in_cells(points, slopes.value, slopes.widths, problem.unit, 0.7)[:kept]]
 
 
 def promising(problem: Problem, iterate: Iterate, points: Array) -> Array:

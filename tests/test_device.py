@@ -108,6 +108,21 @@ def test_many_rows_in_bins_and_distant_blocks(check, shape):
     check(fitting(y=rng.choice([0, 40], shape) + se * rng.normal(size=shape), se=se))
 
 
+def test_sums_through_a_field(check, monkeypatch):
+    monkeypatch.setattr("empbayes.partition.FEWEST_FOR_CLASSES", 0)
+    monkeypatch.setattr("empbayes.passes.FEWEST_FOR_FIELD", 1)
+    monkeypatch.setattr("empbayes_plugins.kernels.normal.plane.NODES_PER_ROW", 1000)
+    rng = np.random.default_rng(2)
+    se = rng.uniform(0.9, 1.1, (5000, 2))
+    se[:5] = 0.2
+    check(fitting(y=rng.uniform(0, 15, se.shape) + se * rng.normal(size=se.shape), se=se))
+
+
+def test_six_digit_slopes(check):
+    rng = np.random.default_rng(2)
+    check(fitting(y=rng.normal(size=(100, 3)), se=rng.uniform(0.9, 1.1, (100, 3)), tol=1e-4))
+
+
 def test_many_rows_under_a_kernel_of_ones_own(check):
     rng = np.random.default_rng(3)
     y = rng.choice([0, 400], 9000) + rng.logistic(size=9000)

@@ -82,6 +82,12 @@ def test_errors_over_six_orders_of_magnitude(judged, shape):
     judged({"y": rng.normal(size=shape) + se * rng.normal(size=shape), "se": se})
 
 
+def test_a_peak_among_needles_is_not_crowded_out_by_the_atoms():
+    rng = np.random.default_rng(7)
+    se = 10 ** rng.uniform(-3, 3, (300, 2))
+    assert eb.fit(rng.normal(size=se.shape) + se * rng.normal(size=se.shape), se=se).certify() < 2e-6
+
+
 @pytest.mark.parametrize("signs", [[1], [1, -1]])
 def test_correlations_of_0_996(judged, signs):
     rng = np.random.default_rng(2)

@@ -1,5 +1,7 @@
 """The shortcuts for very many rows give what the plain sums give."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,8 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 import empbayes as eb
+from empbayes.elimination import Elimination
+from empbayes.passes import Passes
 from empbayes.sampling import sampled
 from empbayes_plugins.kernels.normal import Normal
 from empbayes_plugins.kernels.normal.lattice_block import LatticeBlock
@@ -71,3 +75,103 @@ def test_curvature_from_a_sample_reaches_the_same_optimum(workloads, monkeypatch
     sketched = eb.fit(**rows, atoms=atoms)
     assert [r.loss for r in sketched.history] != [r.loss for r in plain.history]
     assert sketched.loss == pytest.approx(plain.loss, abs=1e-6)
+
+
+def passes_over(y, se):
+    rows = Normal().check(y, {"se": se})
+    return Passes(Normal(), replace(rows, located=Normal().locate(rows)), torch.device("cpu"))
+
+
+def plain_slopes(y, se, points, log_marginal):
+    ratios = np.exp(norm.logpdf(y, points[:, None], se).sum(axis=2) - log_marginal) / len(y)
+    scores = (y - points[:, None]) / se**2
+    bends = np.einsum("mn,mna,mnb->mab", ratios, scores, scores)
+    bends -= (ratios @ se**-2.0)[:, None] * np.eye(y.shape[1])
+    return ratios.sum(axis=1), np.einsum("mn,mna->ma", ratios, scores), bends
+
+
+@pytest.fixture
+def small_fields(monkeypatch):
+    monkeypatch.setattr("empbayes.partition.FEWEST_FOR_CLASSES", 0)
+    monkeypatch.setattr("empbayes.passes.FEWEST_FOR_FIELD", 10)
+    monkeypatch.setattr("empbayes_plugins.kernels.normal.plane.NODES_PER_ROW", 1000)
+
+
+def cloud(rows=6000):
+    rng = np.random.default_rng(0)
+    theta, se = rng.uniform(0, 20, (rows, 2)), rng.uniform(0.85, 1.2, (rows, 2))
+    se[:20] /= 8  # too rare a class for a lattice
+    return theta + se * rng.normal(size=se.shape), se, theta
+
+
+@pytest.mark.parametrize("outlier", [0, 9, 1e4])
+def test_sums_through_a_field_match_the_direct_ones(small_fields, outlier):
+    y, se, theta = cloud()
+    y[-1] = -outlier
+    atoms = np.vstack([theta[:300], y[-1] + 3 * (outlier < 10)])
+    passes, points = passes_over(y, se), np.vstack([atoms, [[-30, 5], [5, 1e3], [1e3, 1e3]]])
+    # The second round takes the marginals and the field from the same exponentials.
+    for weights in np.random.default_rng(1).dirichlet(np.full(len(atoms), 5), 2):
+        marginal = passes.log_marginal(eb.DiscretePrior(atoms, weights))
+        plain = logsumexp(norm.logpdf(y, atoms[:, None], se).sum(axis=2), 0, weights[:, None])
+        np.testing.assert_allclose(passes.gather(marginal), plain, rtol=0, atol=2e-9)
+        slopes = passes.slopes(points, marginal)
+        for ours, theirs in zip(slopes, plain_slopes(y, se, points, plain), strict=False):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-7)
+        np.testing.assert_allclose(passes.heights(points, marginal), slopes.value, atol=1e-9)
+        assert (np.linalg.eigvalsh(slopes.metric) > 0).all()
+        assert outlier or passes.summits(len(atoms), 1, marginal) is not None
+
+
+def test_a_field_lists_a_peak_that_only_rare_rows_make(small_fields):
+    y, se, _ = cloud()
+    y[:20] = 10
+    lattice = np.stack(np.meshgrid(*[np.arange(0.5, 20)] * 2), axis=-1).reshape(-1, 2)
+    passes = passes_over(y, np.where(se < 0.2, 0.2, se))
+    summits = passes.summits(400, 2, passes.log_marginal(eb.DiscretePrior(lattice, np.full(400, 1 / 400))))
+    assert np.abs(summits - 10).max(axis=1).min() < 0.3  # half the spacing of the list
+    assert len(summits) < 10
+
+
+def test_a_fit_through_a_field_satisfies_the_referee(small_fields, referee, monkeypatch):
+    y, se, theta = cloud()
+    rows, summits, listed = {"y": y - [0, 0.6] * theta, "se": se}, Passes.summits, []
+    monkeypatch.setattr(Passes, "summits", lambda *given: listed.append(summits(*given)) or listed[-1])
+    fit = eb.fit(**rows)
+    assert listed[-1] is not None
+    mean = referee.mean_log_likelihood(rows, fit.prior.atoms, fit.prior.weights)
+    assert fit.log_likelihood / len(y) == pytest.approx(mean, abs=1e-10)
+    assert referee.gap(rows, fit.prior.atoms, fit.prior.weights, starts=300) <= 1e-6
+
+
+def test_a_glance_keeps_five_digits():
+    rng = np.random.default_rng(0)
+    y, se, atoms = rng.normal(size=(5000, 4)) * 2, rng.uniform(0.5, 2, (5000, 4)), rng.normal(size=(40, 4))
+    passes = passes_over(y, se)
+    marginal = passes.log_marginal(eb.DiscretePrior(atoms, np.full(40, 1 / 40)))
+    glance, plain = (
+        passes.slopes(atoms, marginal, exact=False),
+        plain_slopes(y, se, atoms, passes.gather(marginal)),
+    )
+    assert not np.allclose(glance.value, plain[0], rtol=1e-12, atol=0)
+    for ours, theirs, tolerance in zip(glance, plain, (1e-5, 1e-4, 1e-3), strict=False):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance * plain[0].max())
+
+
+def test_a_loose_fit_in_many_dimensions_reports_an_exact_gap(workloads, referee):
+    rows = workloads.make("clusters_5d", 120, 1)[0]
+    fit = eb.fit(**rows, tol=1e-4)
+    assert fit.gap == pytest.approx(referee.gap(rows, fit.prior.atoms, fit.prior.weights), abs=3e-7)
+
+
+def test_stiffening_an_elimination_equals_starting_again():
+    rng = np.random.default_rng(0)
+    root, columns, vector = rng.normal(size=(30, 40)), rng.normal(size=(30, 7)), rng.normal(size=7)
+    added = np.zeros(30)
+    added[[3, 11, 12]] = 0.1, 50, 1e9
+    free = Elimination(root @ root.T, columns)
+    free.stiffen(np.array([0]), np.array([5.0]))  # a later change replaces this one
+    free.stiffen(np.flatnonzero(added), added[added > 0])
+    solved = np.linalg.solve(root @ root.T + np.diag(added), columns)
+    np.testing.assert_allclose(free.shift, columns.T @ solved, atol=1e-10)
+    np.testing.assert_allclose(free.solve(vector), solved @ vector, atol=1e-10)

@@ -31,7 +31,7 @@ from empbayes_plugins.kernels.normal.crossings import crossings
 from empbayes_plugins.kernels.normal.enclosure import normal_enclosure
 from empbayes_plugins.kernels.normal.noise import check_noise, precision
 from empbayes_plugins.kernels.normal.overlap import NormalOverlap
-from empbayes_plugins.kernels.normal.plane import plane
+from empbayes_plugins.kernels.normal.plane import plane_of
 from empbayes_plugins.kernels.normal.tilter import NormalTilter
 
 
@@ -122,7 +122,7 @@ class Normal(eb.Kernel):
         return normal_block(rows, device)
 
     def field(self, blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> Field | None:
-        return plane(blocks, log_divisors)
+        return plane_of(blocks, log_divisors)
 
     def enclosure(self, rows: eb.Rows, device: torch.device) -> Enclosure:
         return normal_enclosure(rows, device)

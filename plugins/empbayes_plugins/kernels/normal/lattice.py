@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from empbayes.arrays import Array
-from empbayes.block import LOG2_E, bounded_exp2, joined
+from empbayes.block import LOG2_E, LOG2_LIMIT, bounded_exp2, joined
 
 SPACING = 0.66  # of τ: good to 3e-10 for the narrowest bumps
 RADIUS = 7.5  # a bump is left out from this many of its widths
@@ -73,7 +73,7 @@ class Lattice(NamedTuple):
             bumps.append(own.bumps(fine.nodes[parts[-1]], self.masses, width).mul_(fine.step))
         return (parts[0], parts[1]), torch.linalg.multi_dot([bumps[0], self.masses, bumps[1].T])
 
-    def derivatives(self, points: Array, orders: int) -> Array:
+    def _derivatives(self, points: Array, orders: int) -> Array:
         """(points, orders, orders): the derivatives of each order in the first and the second coordinate."""
         windows, tiles = self.masses.unfold(0, WINDOW, 1).unfold(1, WINDOW, 1), []
         for start in range(0, len(points), POINTS_AT_ONCE):
@@ -82,7 +82,12 @@ class Lattice(NamedTuple):
                 self._nearby(line, at, orders) for line, at in zip(self.lines, places, strict=True)
             )
             tiles.append(across @ windows[rows, columns] @ along.mT)
-        return joined(tiles)
+        table = joined(tiles)
+        table[:, 0, 0] += 2**-LOG2_LIMIT  # as in direct sums, no height is quite zero
+        return table
+
+    def heights(self, points: Array) -> Array:
+        return self._derivatives(points, 1)[:, 0, 0]
 
     def _nearby(self, line: Line, places: Array, orders: int) -> tuple[Tensor, Tensor]:
         """The first node of each place's window, and (places, orders, window): its bumps' derivatives."""
@@ -96,7 +101,7 @@ class Lattice(NamedTuple):
         return first.long(), torch.stack([bumps, slopes, bends], dim=1)
 
     def slopes(self, points: Array) -> tuple[Array, Array, Array]:
-        table = self.derivatives(points, 3)
+        table = self._derivatives(points, 3)
         return table[:, 0, 0], table[:, [1, 0], [0, 1]], table[:, [[2, 1], [1, 0]], [[0, 1], [1, 2]]]
 
 

@@ -144,7 +144,7 @@ class LatticeBlock(ProductBlock):
     def heights(self, points: Array, log_divisor: Tensor) -> Array:
         if (lattice := self.lattice(log_divisor, len(points), 1.3)) is None:
             return super().heights(points, log_divisor)
-        return lattice.derivatives(points, 1)[:, 0, 0]
+        return lattice.heights(points)
 
     def slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
         return self._lattice_slopes(points, log_divisor) or super().slopes(points, log_divisor)

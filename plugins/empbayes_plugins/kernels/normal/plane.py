@@ -22,7 +22,7 @@ LEAST_SHARE = 0.9  # of the rows
 COARSE, SEARCHED = 4, 2  # every so many nodes carry the metric, and are looked at for summits
 
 
-def plane(blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> Field | None:
+def plane_of(blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> Field | None:
     """The field of the blocks that have a lattice, if they hold nearly all the rows."""
     divisors = {
         block: divisor
@@ -83,7 +83,7 @@ class Plane(Field):
         self._precisions[:, np.isnan(self._precisions[0])] = next(iter(lattices)).precision[:, None]
 
     def heights(self, points: Array) -> Array:
-        return self._lattice.derivatives(points, 1)[:, 0, 0]
+        return self._lattice.heights(points)
 
     def slopes(self, points: Array) -> tuple[Array, Array, Array, Array]:
         value, gradient, hessian = self._lattice.slopes(points)
