@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 SMALL_BLOCK, LARGE_BLOCK, LARGEST_BLOCK = 2048, 8192, 16384
 COMPACT_SPAN, COMPACT_VOLUME = 60.0, 300.0  # in noise widths; within them most atoms matter to every row
 FEWEST_FOR_CLASSES, CLASS_RATIO, CLASS_BLOCK = 40_000, 1.6, 16384
-RUN, RARE = 2048, 256
+RUN, RARE = 2048, 256  # the most rows in a part of a block, and the fewest in a class
 RADIUS = 6.0, 3.0  # about how many of its own widths an exact and a rough row matter over
 
 

@@ -123,6 +123,15 @@ def test_sums_through_a_field_match_the_direct_ones(small_fields, outlier):
         assert outlier or passes.summits(len(atoms), 1, marginal) is not None
 
 
+def test_a_field_is_as_exact_far_from_zero(small_fields):
+    y, se, theta = cloud()
+    passes, atoms = passes_over(y + 1e12, se), theta[:300] + 1e12
+    marginal = passes.log_marginal(eb.DiscretePrior(atoms, np.full(300, 1 / 300)))
+    assert passes.summits(300, 1, marginal) is not None
+    plain = plain_slopes(y + 1e12, se, atoms, passes.gather(marginal))[0]
+    np.testing.assert_allclose(passes.heights(atoms, marginal), plain, rtol=1e-9)
+
+
 def test_a_field_lists_a_peak_that_only_rare_rows_make(small_fields):
     y, se, _ = cloud()
     y[:20] = 10

@@ -16,8 +16,8 @@ from empbayes.arrays import Array, Index
 from empbayes.sampling import sampled
 
 FEWEST_SKETCHED, ROWS_PER_ATOM, ROWS_PER_NEED = 10_000, 50, 20
-CLOSER = 5
-TELLING = 0.01  # of the direction function, from one row
+CLOSER = 5  # times as many rows as the sketch has
+UNBINNED = 0.01  # of the direction function, from one row
 FAR_OUT = 0.6  # past this |log D|, Newton's model of the logarithm misleads
 
 
@@ -56,7 +56,7 @@ class LikelihoodIterate(eb.Iterate):
     def _telling(self) -> Index:
         """The rows that each hold much of a light atom's curvature, which their bin's mean would lose."""
         rows, needs = self.neglected_rows(len(self._problem.binned.rows) // 4)
-        return rows[needs > TELLING]
+        return rows[needs > UNBINNED]
 
     def _sample(self, multiple: int) -> eb.Iterate | None:
         problem, passes = self._problem, self._passes

@@ -11,10 +11,11 @@ import empbayes as eb
 from empbayes.arrays import Array, Index
 from empbayes.block import LOG2_E, TILE_NUMBERS, Block, bounded_exp, bounded_exp2, joined
 from empbayes.box import Box
+from empbayes.partition import runs
 from empbayes_plugins.kernels.normal.noise import log_height
 
 KEPT_FEATURES = 3  # up to here the products of every two features are small enough to keep
-FEWEST_IN_SINGLE = 6  # features
+SINGLE_FEATURES = 6  # with fewer, float32 saves nothing
 LOG2_SINGLE, SINGLE_CANCELLATION = 60.0, 2000.0  # the limits in float32 of an exponent, and of its terms
 
 
@@ -38,11 +39,19 @@ class NormalBlock(Block):
 
     def on_grid(self, places: list[Array], log_divisor: Tensor) -> Tensor:
         """The heights of separable rows at every pair of places."""
-        se, factors = self._rows.columns["se"], []
-        for at, y, width in zip(places, self._rows.y.T, se.T, strict=True):
-            lags = (self.tensor(at.copy())[:, None] - self.tensor(y.copy())).div_(self.tensor(width.copy()))
-            factors.append(bounded_exp2(lags.square_().mul_(-LOG2_E / 2)))
-        return factors[0].mul_(self.shares * bounded_exp(self._log_peak - log_divisor)) @ factors[1].T
+        y, se = (
+            self.tensor(part.T.copy()) for part in np.broadcast_arrays(self._rows.y, self._rows.columns["se"])
+        )
+        scales = self.shares * bounded_exp(self._log_peak - log_divisor)
+        heights = scales.new_zeros(len(places[0]), len(places[1]))
+        for run in runs(len(scales)):
+            lags = [
+                (self.tensor(at.copy())[:, None] - y[axis, run]).div_(se[axis, run])
+                for axis, at in enumerate(places)
+            ]
+            across, along = (bounded_exp2(each.square_().mul_(-LOG2_E / 2)) for each in lags)
+            heights.addmm_(across.mul_(scales[run]), along.T)
+        return heights
 
 
 class ProductBlock(NormalBlock):
@@ -136,7 +145,7 @@ class ProductBlock(NormalBlock):
 
     @cached_property
     def _suits_single(self) -> bool:
-        wide = len(self._features) >= FEWEST_IN_SINGLE
+        wide = len(self._features) >= SINGLE_FEATURES
         return wide and bool((self._log_peak - self._constant).amax() < SINGLE_CANCELLATION)
 
     def _from_moments(self, sums: Array, gradients: Array) -> tuple[Array, Array, Array, Array]:

@@ -70,7 +70,9 @@ class Lattice(NamedTuple):
         for own, fine in zip(self.lines, lines, strict=True):
             parts.append(fine.between(own.start, own.end))
             width = math.sqrt(own.width**2 - fine.width**2)
-            bumps.append(own.bumps(fine.nodes[parts[-1]], self.masses, width).mul_(fine.step))
+            # About the line's own start, since far from zero the nodes' coordinates would be rounded.
+            places = fine._replace(start=fine.start - own.start).nodes[parts[-1]]
+            bumps.append(own._replace(start=0.0).bumps(places, self.masses, width).mul_(fine.step))
         return (parts[0], parts[1]), torch.linalg.multi_dot([bumps[0], self.masses, bumps[1].T])
 
     def _derivatives(self, points: Array, orders: int) -> Array:

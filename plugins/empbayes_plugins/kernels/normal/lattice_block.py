@@ -21,6 +21,7 @@ from empbayes_plugins.kernels.normal.lattice import Lattice, Line
 
 # Costs are in exponentials.
 OPERATIONS, LOOKUP = 70, 600  # of a large matrix product in one; of reading the lattice at a point
+HEIGHTS, MIXTURE, SLOPES = 1.3, 1.5, 4.0  # of each direct sum, for a row and a point
 MOST_NODES = 400_000
 FIRST_RADIUS = 7.0  # in the first step's widths
 FAINT = -12.0  # a log marginal this far below its row's peak may have lost terms off the lattice
@@ -103,7 +104,7 @@ class LatticeBlock(ProductBlock):
     def log_mixture(self, points: Array, weights: Array) -> Tensor:
         # Once a search has used the lattice, the next will too, and the exponentials can serve both.
         spreads = self._kept is not None
-        if not self.pays(len(points), 4.0 if spreads else 1.5):
+        if not self.pays(len(points), SLOPES if spreads else MIXTURE):
             return super().log_mixture(points, weights)
         lines = self.lines
         first, second = (line.bumps(at, self.shares) for line, at in zip(lines, points.T, strict=True))
@@ -142,7 +143,7 @@ class LatticeBlock(ProductBlock):
         return Lattice(lines, masses)
 
     def heights(self, points: Array, log_divisor: Tensor) -> Array:
-        if (lattice := self.lattice(log_divisor, len(points), 1.3)) is None:
+        if (lattice := self.lattice(log_divisor, len(points), HEIGHTS)) is None:
             return super().heights(points, log_divisor)
         return lattice.heights(points)
 
@@ -153,7 +154,7 @@ class LatticeBlock(ProductBlock):
         return self._lattice_slopes(points, log_divisor) or super().glance(points, log_divisor)
 
     def _lattice_slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array] | None:
-        if (lattice := self.lattice(log_divisor, len(points), 4.0)) is None:
+        if (lattice := self.lattice(log_divisor, len(points), SLOPES)) is None:
             return None
         value, gradient, hessian = lattice.slopes(points)
         return value, gradient, hessian, value[:, None, None] * np.diag(self.precision)

@@ -14,9 +14,9 @@ from empbayes.field import Field
 from empbayes.threads import in_parallel
 from empbayes_plugins.kernels.normal.blocks import NormalBlock
 from empbayes_plugins.kernels.normal.lattice import RADIUS, Lattice, Line
-from empbayes_plugins.kernels.normal.lattice_block import LatticeBlock
+from empbayes_plugins.kernels.normal.lattice_block import SLOPES, LatticeBlock
 
-MOST_NODES, NODES_PER_ROW = 4_000_000, 12
+LARGEST_FIELD, LONGEST_SIDE, NODES_PER_ROW = 4_000_000, 4000, 12  # in nodes
 POINTS = 3000  # about how many a block would see, were it left out
 LEAST_SHARE = 0.9  # of the rows
 COARSE, SEARCHED = 4, 2  # every so many nodes carry the metric, and are looked at for summits
@@ -32,16 +32,17 @@ def plane_of(blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> Field |
     if len(divisors) < len(blocks):
         return None
     rows = _rows(blocks)
-    able = [block for block in divisors if isinstance(block, LatticeBlock) and block.pays(POINTS, 4.0)]
+    able = [block for block in divisors if isinstance(block, LatticeBlock) and block.pays(POINTS, SLOPES)]
     while _rows(able) >= LEAST_SHARE * rows:
         lines = [_covering(able, axis) for axis in range(2)]
-        if lines[0].size * lines[1].size <= min(MOST_NODES, NODES_PER_ROW * rows):
+        short, long = sorted(line.size for line in lines)
+        if long <= LONGEST_SIDE and short * long <= min(LARGEST_FIELD, NODES_PER_ROW * rows):
             break
         axis = int(lines[1].size > lines[0].size)
         able = [block for block in able if block.lines[axis].width > 2 * lines[axis].width]  # not the finest
     else:
         return None
-    found = in_parallel(lambda index: able[index].lattice(divisors[able[index]], POINTS, 4.0), len(able))
+    found = in_parallel(lambda index: able[index].lattice(divisors[able[index]], POINTS, SLOPES), len(able))
     lattices = {block: lattice for block, lattice in zip(able, found, strict=True) if lattice is not None}
     if _rows(list(lattices)) < LEAST_SHARE * rows:
         return None
