@@ -122,6 +122,22 @@ def test_intervals_allow_for_unsure_centres():
     assert 0.85 < ((low <= theta) & (theta <= high)).mean() < 0.95
 
 
+def test_clusters_along_a_curve_cover_the_values_between_them():
+    rng = np.random.default_rng(0)
+    angle = rng.uniform(0, 4 * np.pi, 1000)
+    theta = np.column_stack([5 * np.cos(angle), 5 * np.sin(angle), 1.5 * angle])
+    y, noise = shapes.observed(rng, theta, "correlated")
+    low, high = eb.denoise(y, **noise, prior="clusters").interval(0.9)
+    assert 0.87 < ((low <= theta) & (theta <= high)).mean() < 0.95
+
+
+def test_vague_rows_do_not_blur_clusters_that_precise_rows_tell_apart():
+    rng = np.random.default_rng(0)
+    theta, se = 4.0 * rng.integers(2, size=(1000, 3)), np.repeat([0.5, 8], 1500).reshape(-1, 3)
+    post = eb.denoise(theta + se * rng.normal(size=theta.shape), se=se, prior="clusters")
+    assert ((post.mean - theta)[:500] ** 2).mean() < 0.1 * 0.5**2
+
+
 def test_units_offsets_and_outliers_cost_little():
     rng = np.random.default_rng(0)
     theta, errors = shapes.correlated(rng, 400, 7).theta, rng.normal(size=(400, 7))

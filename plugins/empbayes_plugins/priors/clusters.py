@@ -7,16 +7,19 @@ import torch
 from torch import Tensor
 
 import empbayes as eb
-from empbayes.arrays import check_count
+from empbayes.arrays import Array, check_count
 from empbayes.denoising.structured.algebra import Dense, inverted
 from empbayes.denoising.structured.bench import Bench
-from empbayes.denoising.structured.factor_mixture import Normal
+from empbayes.denoising.structured.factor_mixture import FactorMixturePrior, Normal
 from empbayes.denoising.structured.normal_fit import refined
 from empbayes.denoising.structured.table import Table
 from empbayes_plugins.priors.structured import Structured
 
 MOST_CLUSTERS = 150
 LOSSES = 3  # merges in a row that make it clearly worse, before the search ends
+MOST_NEIGHBOURS = 4
+LEAST_OVERLAP = 0.01  # of a cluster's rows; less is not worth a factor's time
+REACHES = 0.5, 0.4, 0.3, 0.2, 0.1  # of the way to a neighbour
 
 
 class _State(NamedTuple):
@@ -34,7 +37,7 @@ class _State(NamedTuple):
 
 
 class Clusters(Structured):
-    """Points, or normals that share a diagonal covariance. `count` fixes their number."""
+    """Points, or normals of one diagonal covariance, joined where they overlap. `count` fixes how many."""
 
     def __init__(self, count: int | None = None) -> None:
         if count is not None:
@@ -42,12 +45,23 @@ class Clusters(Structured):
         self.count = count
 
     def of_vectors(self, bench: Bench) -> tuple[eb.Prior, str]:
+        sizes, normals = self._fitted(bench)
+        prior = bench.mixture(sizes, _bridged(bench.searched, sizes, normals))
+        return prior, f"{len(normals)} cluster{'s' * (len(normals) > 1)} of one width"
+
+    def sketch(self, survey: eb.Survey) -> eb.Prior:
+        """Without bridges, which give up likelihood for the sake of the intervals."""
+        if survey.dimension == 1:
+            return super().sketch(survey)
+        bench = Bench.of(survey)
+        return bench.mixture(*self._fitted(bench))
+
+    def _fitted(self, bench: Bench) -> tuple[Array, list[Normal]]:
         fit = _Fit(bench)
         state = fit.settled(bench.table, self._searched(bench, fit), 20)
         within = state.within
         normals = [within._replace(mean=within.mean + centre) for centre in state.centres.cpu().numpy()]
-        prior = bench.mixture(state.sizes.cpu().numpy(), normals)
-        return prior, f"{len(normals)} cluster{'s' * (len(normals) > 1)} of one width"
+        return state.sizes.cpu().numpy(), normals
 
     def _searched(self, bench: Bench, fit: "_Fit") -> _State:
         table, fewest = bench.searched, self.count or 1
@@ -153,3 +167,28 @@ def _merged(state: _State, merges: int) -> _State:
         sizes[one], kept[other] = sizes[one] + sizes[other], False
         losses[[one, other]] = losses[:, [one, other]] = np.inf
     return _State(sizes[kept], centres[kept], information[kept], state.within)
+
+
+def _bridged(table: Table, sizes: Array, normals: list[Normal]) -> list[Normal]:
+    """Each cluster stretched toward those that it shares rows with, as far as the likelihood allows.
+
+    Under noise, a string of points fits as well as the curve through them, but its intervals miss the values
+    between. So the rows that two clusters share are taken to lie up to halfway from one to the other.
+    """
+    terms = FactorMixturePrior.of(sizes, normals).log_terms(table)
+    shares = terms.softmax(dim=0)
+    overlaps = ((shares * table.weights) @ shares.T).cpu().numpy()
+    overlaps /= overlaps.sum(axis=1, keepdims=True) + 1e-300
+    np.fill_diagonal(overlaps, 0)
+    means, spans = np.array([normal.mean for normal in normals]), []
+    for mean, overlap in zip(means, overlaps, strict=True):
+        near = np.argsort(-overlap)[:MOST_NEIGHBOURS]
+        near = near[overlap[near] > LEAST_OVERLAP]
+        spans.append((means[near] - mean).T * np.sqrt(overlap[near]))
+    # Points gain about a nat each from chance bumps along a curve: half by their place, half by their size.
+    bar = float(terms.logsumexp(dim=0) @ table.weights) - len(normals)
+    for reach in REACHES:
+        trial = [normal._replace(factors=reach * span) for normal, span in zip(normals, spans, strict=True)]
+        if FactorMixturePrior.of(sizes, trial).log_terms(table).logsumexp(dim=0) @ table.weights >= bar:
+            return trial
+    return normals
