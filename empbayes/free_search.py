@@ -15,7 +15,7 @@ from empbayes.starts import SPARE_PAIRS, between_neighbours, crossings, promisin
 MAX_STARTS = 12_000
 FLAT = 0.03  # below this gap, peaks are too low for a sketch of the rows to show
 LOOSE, FAR = 5e-5, 1e-3  # six digits will do for such a tolerance, or while the gap is this large
-FIRST_SWEEP = 0.003, 0.01  # the gap at which a full search first pays: up to a plane, and past it
+FIRST_SWEEP = 0.003  # the gap at which a full search first pays
 HEAVY = 1e-4  # an atom's weight
 SETTLED = 1e-3  # nats of the lightest row
 SPARSE_ROWS = 10_000
@@ -30,7 +30,7 @@ class FreeSearch(Search):
         super().__init__(rng.permutation(candidates))
         self._followed, self._followed_widths = candidates[:0], candidates[:0]
         self._worthwhile: tuple[Rows | None, float, Array] = None, 0.0, candidates[:0]
-        self._next, self._rounds, self._gap, self._sweep = 0, 0, np.inf, np.inf
+        self._next, self._rounds, self._gap, self._sweep = 0, 0, np.inf, FIRST_SWEEP
         self._searched: Iterate | None = None  # the last to get a full search
 
     def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
@@ -42,11 +42,9 @@ class FreeSearch(Search):
         peaks = self.some_peaks(problem, iterate, tol)
         if problem.binned is not problem and peaks.gap <= tol and self._bins_vouch(problem, iterate, tol):
             return peaks
-        if len(iterate.prior) >= MANY_ATOMS and tol < peaks.gap < min(
-            self._sweep, FIRST_SWEEP[problem.dimension > 2]
-        ):
+        if len(iterate.prior) >= MANY_ATOMS and tol < peaks.gap < self._sweep:
             # Peaks that are found early are climbed together with the rest.
-            self._sweep = peaks.gap / 200
+            self._sweep = peaks.gap / 100
             return self._everywhere(problem, iterate, 3, tol)
         return peaks if peaks.gap > tol else self._everywhere(problem, iterate, 3, tol)
 

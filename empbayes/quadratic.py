@@ -20,9 +20,9 @@ MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves alon
 FEWEST_SKETCHED = 200  # unknowns; with fewer, exact curvature costs less than a search
 MAX_MOVE = 0.7  # in noise widths
 ATTEMPTS = 3
-# On a line, where long moves do little harm, and otherwise.
-BOW = 0.0, 2.0  # times the square of a move and its curvature: the stiffness that stands for its fourth power
-MISFIT = 0.02, 0.2  # of a step's gain
+# Times a move's square and curvature, this stiffness stands for its fourth power: on a line, and otherwise.
+BOW = 0.3, 2.0
+MISFIT = 0.2  # of a step's gain
 NEAR, MERGING_COST = 0.2, 0.05  # atoms this close are merged, if each pair costs that share of the gain
 
 
@@ -85,7 +85,7 @@ class QuadraticModel:
         matrix.flat[:: len(matrix) + 1] += first.ravel()
         # The moves have no limits, so they are eliminated and leave a smaller problem in the weights.
         free = Elimination(matrix, np.concatenate([hessian[:count, count:], axes.slope.reshape(1, -1)]).T)
-        bow, misfit = (each[self._problem.dimension > 1] for each in (BOW, MISFIT))
+        bow = BOW[self._problem.dimension > 1]
         weights, added = start, np.zeros_like(first)
         for attempt in range(ATTEMPTS):
             reduced = hessian[:count, :count] - free.shift[:-1, :-1]
@@ -99,7 +99,7 @@ class QuadraticModel:
             lost = own * (moves - lengths * carriers) ** 2
             errors = (lost + np.maximum(bowing - added, 0) * moves**2).sum(axis=1)
             gain = max(self._heights @ (weights - start) + (axes.slope * moves).sum(), 0)
-            if errors.sum() <= misfit * gain or attempt == ATTEMPTS - 1:
+            if errors.sum() <= MISFIT * gain or attempt == ATTEMPTS - 1:
                 break
             # A stiffer atom goes less far and bows less; the two balance at this cube root.
             wanted = np.minimum(bowing, np.cbrt(bowing) * np.cbrt(stiffness) ** 2)
@@ -108,7 +108,7 @@ class QuadraticModel:
             )
             wanted = np.where(excess > 1, (stiffness + 0.01 * own) * 3 * excess, wanted)
             order = np.argsort(errors)
-            held = order[np.cumsum(errors[order]) > misfit * gain / 10]
+            held = order[np.cumsum(errors[order]) > MISFIT * gain / 10]
             added[held] = np.maximum(added, wanted)[held]
             free.stiffen(np.flatnonzero(added), added[added != 0])
         return weights, lengths, gain
