@@ -66,6 +66,8 @@ class FreeSearch(Search):
         elif iterate.sketch is iterate:
             starts += [self._some_candidates(count), problem.centres[iterate.neglected_rows(count // 2)[0]]]
             steps = 0 if problem.is_stand_in and len(atoms) >= MANY_ATOMS else 1
+        elif problem.dimension > 2 and self._gap < FIRST_SWEEP:
+            starts = []  # the peaks are now far lower than the sketch's error
         else:
             needy = 2 * count if problem.dimension > 2 else count // 2
             starts += [self._some_candidates(count), problem.centres[iterate.neglected_rows(needy)[0]]]
@@ -114,6 +116,8 @@ class FreeSearch(Search):
             starts = self._all_starts(problem, iterate)
             self._worthwhile = problem.rows, iterate.loss, starts
         peaks = self._climb(problem, iterate, [starts, between], steps, tol, tol < LOOSE)
+        if problem.dimension > 2 and iterate.sketch is not iterate:  # the same starts would lead here again
+            self._worthwhile = *self._worthwhile[:2], peaks.points
         if peaks.gap <= tol and problem.dimension == 1 and len(problem.rows) < SPARSE_ROWS:
             # A low peak can hide on an atom's shoulder, where no row starts.
             shoulders = iterate.prior.points + SHOULDERS[:, None, None] * iterate.at_atoms.widths
