@@ -20,9 +20,10 @@ def matching_points(table: Array, weights: Array, labels: Index) -> tuple[Array,
     """
     axes = table.shape[1]
     totals = np.bincount(labels, weights)
+    within = weights / totals[labels]
 
     def mean(values: Array) -> Array:
-        return np.asarray(np.bincount(labels, weights * values) / totals)
+        return np.asarray(np.bincount(labels, within * values))
 
     centres = np.stack([mean(column) for column in table.T], axis=1)
     residuals = [column - centre[labels] for column, centre in zip(table.T, centres.T, strict=True)]

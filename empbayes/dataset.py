@@ -178,4 +178,6 @@ def _weights(weights: Any, noisy: Mask) -> Array:
     advice = "A weight must be a finite number, zero or more."
     refuse(~np.isfinite(values), "weights", "is not finite", advice, values)
     refuse(values < 0, "weights", "is negative", advice, values)
+    too_large = values > np.finfo(np.float64).max / max(rows, 1)
+    refuse(too_large, "weights", "is too large to add up", "Divide them all by one number.", values)
     return shaped * np.ones(rows)

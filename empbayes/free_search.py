@@ -97,13 +97,14 @@ class FreeSearch(Search):
 
     def _bins_vouch(self, problem: Problem, iterate: Iterate, tol: float) -> bool:
         """Whether a full search of the binned rows found nothing, and they are as good as the rows."""
-        stand_in = problem.binned.at(iterate.prior)
+        bins = problem.finely_binned or problem.binned
+        stand_in = bins.at(iterate.prior)
         exact, near = iterate.landscape(iterate.at_atoms), stand_in.landscape(stand_in.at_atoms)
         tilt = (exact.gradient - near.gradient) * exact.widths
         if max(np.abs(exact.value - near.value).max(), np.abs(tilt).max()) > (1 - BINNED_SHARE) * tol:
             return False
         tol *= BINNED_SHARE
-        return self._searched is stand_in or self._everywhere(problem.binned, stand_in, 0, tol).gap <= tol
+        return self._searched is stand_in or self._everywhere(bins, stand_in, 0, tol).gap <= tol
 
     def _everywhere(self, problem: Problem, iterate: Iterate, steps: int, tol: float) -> Peaks:
         between = between_neighbours(iterate.prior.points, problem.unit)

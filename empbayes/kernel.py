@@ -172,6 +172,10 @@ class Kernel(ABC):
         """Far fewer rows with nearly the same likelihood, to solve first. None if there are none."""
         return representatives(rows)
 
+    def finely_binned(self, rows: Rows) -> Rows | None:
+        """Rows between these and their bins, if the bins' answer is several steps from the exact one."""
+        return None
+
     def block(self, rows: Rows, device: torch.device) -> Block:
         """The rows on the device. Their weights are their shares of the whole."""
         return PairwiseBlock(self, rows, device)

@@ -58,6 +58,8 @@ class Loop:
                 rough = ROUGH[problem.dimension > 1] if len(problem.widths) > 1 and problem.smooth else 0
                 tol = max(BINNED_SHARE * model.tol, rough)
                 prior = self._solve(problem.binned, prior, tol, thorough=not rough).prior
+                if (fine := problem.finely_binned) is not None:
+                    prior = self._solve(fine, prior, BINNED_SHARE * model.tol, thorough=False).prior
         elif model.bins_first and init is None and len(problem.rows) > 10 * PILOT_ROWS:
             some = problem.rows.take(problem.rng.choice(len(problem.rows), PILOT_ROWS, replace=False))
             with closing(problem.on(some)) as pilot:

@@ -21,6 +21,10 @@ from empbayes.passes import Passes
 from empbayes.prior import DiscretePrior
 from empbayes.rows import Rows, joined
 
+# Of the mean weight. The loss cannot show a step's harm to lighter rows, so they are solved as if this
+# heavy. That only raises the direction function, so a gap still holds for the true weights.
+LIGHTEST = 1e-12
+
 
 class Problem:
     is_stand_in = False
@@ -39,6 +43,8 @@ class Problem:
         rows = replace(
             rows, located=rows.located or kernel.locate(rows) or located(kernel, rows, box, device)
         )
+        if rows.weights.min() < (least := LIGHTEST * rows.weights.mean()):
+            rows = replace(rows, weights=np.maximum(rows.weights, least))
         self.kernel, self.objective, self.rows = kernel, objective, rows
         self.device, self.rng = device, rng
         self.count = len(rows)  # of the rows that the passes are exact for, which may be more than are held
@@ -68,6 +74,15 @@ class Problem:
         """The same problem on far fewer rows; itself if the kernel cannot bin them."""
         rows = self.kernel.binned(self.rows) if len(self.rows) >= self.objective.fewest_to_bin else None
         return self if rows is None else self.on(rows)
+
+    @cached_property
+    def finely_binned(self) -> Problem | None:
+        """The same problem on rows between these and the bins, if the kernel has some."""
+        if self.binned is self or (rows := self.kernel.finely_binned(self.rows)) is None:
+            return None
+        fine = self.on(rows)
+        fine.binned, fine.finely_binned = self.binned, None
+        return fine
 
     def binned_apart(self, singles: Callable[[], Index]) -> Problem:
         """Like `binned`, but some rows stay as they are. They are chosen once, on the first call."""
@@ -103,7 +118,7 @@ class Problem:
         size = 1.0
         while len(covering := self.cells(size)[0]) > max(count // 2, 1) and size < 1e3:
             size *= 1.5
-        drawn = np.argsort(self.rng.exponential(size=len(self.rows)) / self.rows.weights)
+        drawn = np.argsort(-self.rows.weights / self.rng.exponential(size=len(self.rows)))
         rows = np.concatenate([covering if size < 1e3 else covering[:0], drawn])
         return rows[np.sort(np.unique(distinct_labels(self.centres[rows]), return_index=True)[1])[:count]]
 
@@ -111,7 +126,8 @@ class Problem:
         """Free the blocks now. The caches refer back to the problem, so they would wait for the collector."""
         if self.__dict__.get("binned", self) is not self:
             self.binned.close()
-        if self._apart is not None:
-            self._apart.close()
-        for name in ("passes", "at", "binned", "_apart"):
+        for name in ("finely_binned", "_apart"):
+            if (smaller := self.__dict__.get(name)) is not None:
+                smaller.close()
+        for name in ("passes", "at", "binned", "finely_binned", "_apart"):
             self.__dict__.pop(name, None)

@@ -59,7 +59,7 @@ class Search(ABC):
         """A coarse histogram of the rows."""
         rows, weights = problem.cells(1.0 if problem.dimension == 1 else 2.0)
         if len(rows) > MAX_FIRST_ATOMS:
-            chosen = np.argsort(problem.rng.exponential(size=len(rows)) / weights)[:MAX_FIRST_ATOMS]
+            chosen = np.argsort(-weights / problem.rng.exponential(size=len(rows)))[:MAX_FIRST_ATOMS]
             rows, weights = rows[chosen], weights[chosen]
         return self.allowed(problem, DiscretePrior.on(problem.centres[rows], weights))
 

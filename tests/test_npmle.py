@@ -117,6 +117,24 @@ def test_weights_over_many_orders_of_magnitude(judged):
     judged({"y": rng.normal(size=300) * 6, "se": 1.0, "weights": 10 ** rng.uniform(-6, 6, 300)})
 
 
+@pytest.mark.parametrize("shape", [(500, 1), (300, 2)])
+@pytest.mark.parametrize("kind", ["far rows", "responsibilities"])
+def test_rows_with_next_to_no_weight(judged, kind, shape):
+    y = np.random.default_rng(0).normal(size=shape) * 8
+    y[:5] = y[:5] / 4 + (60 if kind == "far rows" else 0)
+    weights = np.where(y[:, 0] > 50, 1e-30, 1) if kind == "far rows" else np.exp(-0.5 * y[:, 0] ** 2)
+    judged({"y": y.squeeze(), "se": 1.0, "weights": weights})
+
+
+@pytest.mark.parametrize("coordinates", [1, 2])
+@pytest.mark.parametrize(("unit", "weight"), [(1e68, 1e300), (1e-68, 1e-300)])
+def test_the_size_of_the_weights_does_not_matter_in_any_units(unit, weight, coordinates):
+    rng = np.random.default_rng(0)
+    y, se = rng.normal(size=(5000, coordinates)), rng.uniform(0.8, 1.2, (5000, coordinates))
+    scaled = eb.fit(y * unit, se=se * unit, weights=weight)
+    assert scaled.loss - coordinates * np.log(unit) == pytest.approx(eb.fit(y, se=se).loss, abs=1e-6)
+
+
 def test_data_thousands_of_errors_wide(judged):
     judged({"y": np.random.default_rng(4).uniform(0, 1500, 1500), "se": 1.0})
 

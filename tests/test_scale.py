@@ -52,6 +52,22 @@ def test_condensed_rows_keep_the_likelihood_and_the_gap(referee, kind):
     assert fit.certify(tol=1e-7) < 1.2e-6
 
 
+@pytest.mark.parametrize("kind", ["plain", "weighted", "outliers"])
+def test_fine_bins_leave_the_rows_at_most_one_step(referee, kind):
+    rng = np.random.default_rng(2)
+    se = rng.uniform(0.5, 2, 80_000)
+    rows = {"y": rng.choice([0, 2, 7], 80_000) + se * rng.normal(size=80_000), "se": se}
+    rows["weights"] = rng.exponential(size=80_000) if kind == "weighted" else np.ones(80_000)
+    rows["y"][:2] = [-1e4, 30] if kind == "outliers" else rows["y"][:2]
+    fit = eb.fit(**rows)
+    sizes = [record.rows for record in fit.history]
+    assert len(set(sizes)) == 3
+    assert sizes.count(80_000) <= 2
+    mean = fit.log_likelihood / rows["weights"].sum()
+    assert abs(mean - referee.mean_log_likelihood(rows, fit.prior.atoms, fit.prior.weights)) < 1e-10
+    assert fit.certify(tol=1e-7) < 1.2e-6
+
+
 def test_a_sample_keeps_needed_rows_and_is_unbiased():
     rng = np.random.default_rng(0)
     y, needs = rng.normal(size=(50_000, 1)), np.append(np.full(10, 1e6), np.ones(49_990))

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 
 import empbayes as eb
 from empbayes.arrays import Array, Index
@@ -18,6 +19,7 @@ from empbayes.sampling import sampled
 FEWEST_SKETCHED, ROWS_PER_ATOM, ROWS_PER_NEED = 10_000, 50, 20
 CLOSER = 5  # times as many rows as the sketch has
 UNBINNED = 0.01  # of the direction function, from one row
+UNEVEN = 1e-6  # the lightest row over the mean
 FAR_OUT = 0.6  # past this |log D|, Newton's model of the logarithm misleads
 
 
@@ -108,8 +110,14 @@ class LikelihoodIterate(eb.Iterate):
             heights = self.atom_heights
             return self.prior if np.abs(np.log(heights)).max() < FAR_OUT else _em_step(self.prior, heights)
         atoms = np.concatenate([self.prior.points, high])
-        for share in (1 / len(weights), 0.1 * weights.min() / weights.sum()):
-            seeds = np.full(len(high), min(share, 0.1 / len(high)))
+        usual, lightest = 1 / len(weights), weights.min() / weights.sum()
+        shares = [np.full(len(high), usual), np.full(len(high), 0.1 * lightest)]
+        if lightest < UNEVEN * usual:  # a usual seed would take over light rows many widths away
+            unit = self._problem.unit
+            nearest = KDTree(self._problem.centres / unit).query(high / unit)[1]
+            shares[0] = weights[nearest] / weights.sum()
+        for share in shares:
+            seeds = np.minimum(share, 0.1 / len(high))
             seeded = eb.DiscretePrior.on(atoms, np.append(self.prior.weights, seeds))
             prior = _em_step(seeded, self._problem.at(seeded).heights(atoms))
             if self._problem.at(prior).loss < self.loss + self.rounding:

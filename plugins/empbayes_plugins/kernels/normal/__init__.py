@@ -22,7 +22,7 @@ from empbayes.denoising.tilting import Tilter
 from empbayes.field import Field
 from empbayes.kernel import Region
 from empbayes.overlap import Overlap
-from empbayes_plugins.kernels.normal.bins import binned
+from empbayes_plugins.kernels.normal.bins import binned, finely_binned
 from empbayes_plugins.kernels.normal.blurred import log_blurred
 from empbayes_plugins.kernels.normal.choosing import normal_block
 from empbayes_plugins.kernels.normal.condensing import condensed
@@ -116,7 +116,10 @@ class Normal(eb.Kernel):
         return condensed(rows)
 
     def binned(self, rows: eb.Rows) -> eb.Rows | None:
-        return binned(rows, rows.widths)
+        return binned(rows)
+
+    def finely_binned(self, rows: eb.Rows) -> eb.Rows | None:
+        return finely_binned(rows)
 
     def block(self, rows: eb.Rows, device: torch.device) -> Block:
         return normal_block(rows, device)

@@ -13,10 +13,11 @@ from empbayes.partition import typical
 BIN_SIZES = {1: 0.08, 2: 0.5}  # in standard errors, by how many things vary between rows
 WIDE_BIN, WIDEST_BIN = 0.6, 0.9
 MANY_ROWS, MOST_BINS = 500_000, 20_000
+FEWEST_FOR_FINE, FINE_BIN = 50_000, 0.1  # such bins miss the direction function by about 5e-7
 
 
-def binned(rows: eb.Rows, widths: Array) -> eb.Rows | None:
-    se, dimension = rows.columns["se"], rows.y.shape[1]
+def binned(rows: eb.Rows) -> eb.Rows | None:
+    widths, dimension = rows.widths, rows.y.shape[1]
     varying = dimension * (1 + (len(widths) > 1))
     if dimension == 2 and len(widths) > 1:
         labels = _in_plane(rows, widths)
@@ -24,8 +25,18 @@ def binned(rows: eb.Rows, widths: Array) -> eb.Rows | None:
         labels = _labels(rows, widths, BIN_SIZES.get(varying, WIDE_BIN))
     if labels.max() > len(rows) / LEAST_SAVING:
         return None
-    if varying not in BIN_SIZES:
-        return _averaged(rows, labels, typical(widths))
+    return _matched(rows, labels) if varying in BIN_SIZES else _averaged(rows, labels, typical(widths))
+
+
+def finely_binned(rows: eb.Rows) -> eb.Rows | None:
+    """On a line with unequal errors."""
+    if rows.y.shape[1] > 1 or len(rows.widths) < FEWEST_FOR_FINE:
+        return None
+    return _matched(rows, _labels(rows, rows.widths, FINE_BIN))
+
+
+def _matched(rows: eb.Rows, labels: Index) -> eb.Rows | None:
+    se, dimension = rows.columns["se"], rows.y.shape[1]
     table = rows.y if len(se) == 1 else np.concatenate([rows.y, np.log(se)], axis=1)
     table, weights = matching_points(table, rows.weights, labels)
     noise = {} if len(se) == 1 else {"se": np.exp(table[:, dimension:])}
