@@ -17,7 +17,7 @@ FLAT = 0.03  # below this gap, peaks are too low for a sketch of the rows to sho
 LOOSE, FAR = 5e-5, 1e-3  # six digits will do for such a tolerance, or while the gap is this large
 FIRST_SWEEP = 0.003  # the gap at which a full search first pays
 HEAVY = 1e-4  # an atom's weight
-SETTLED = 1e-3  # nats of the lightest row
+SETTLED = 1e-3, 5e-3  # nats of the lightest row: up to a plane, and past it, where screening is more lenient
 SPARSE_ROWS = 10_000
 SHOULDERS = np.array([-0.8, -0.4, 0.4, 0.8])  # in noise widths
 ON_AN_ATOM = 0.15
@@ -109,11 +109,9 @@ class FreeSearch(Search):
     def _everywhere(self, problem: Problem, iterate: Iterate, steps: int, tol: float) -> Peaks:
         between = between_neighbours(iterate.prior.points, problem.unit)
         rows, loss, starts = self._worthwhile
-        # No row's marginal can have moved by more than a few percent, so hopeless starts still are.
-        if (
-            rows is not problem.rows
-            or abs(iterate.loss - loss) > SETTLED * rows.weights.min() / rows.weights.sum()
-        ):
+        # No row's marginal can have moved by more than a tenth, so hopeless starts still are.
+        settled = SETTLED[problem.dimension > 2] * problem.rows.weights.min() / problem.rows.weights.sum()
+        if rows is not problem.rows or abs(iterate.loss - loss) > settled:
             starts = self._all_starts(problem, iterate)
             self._worthwhile = problem.rows, iterate.loss, starts
         peaks = self._climb(problem, iterate, [starts, between], steps, tol, tol < LOOSE)

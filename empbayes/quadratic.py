@@ -18,6 +18,7 @@ from empbayes.slopes import Axes
 
 MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves along one line only
 FEWEST_SKETCHED = 200  # unknowns; with fewer, exact curvature costs less than a search
+CLOSE_GAP = 5e-3  # below it, a small sample's curvature makes steps overshoot
 MAX_MOVE = 0.7  # in noise widths
 ATTEMPTS = 3
 # Times a move's square and curvature, this stiffness stands for its fourth power: on a line, and otherwise.
@@ -44,7 +45,10 @@ class QuadraticModel:
             directions = self._axes.directions
         # Curvature from fewer rows costs a step a little of its gain. The slopes must be exact.
         pays = problem.binned is not problem or len(self._points) + directions[:, :, 0].size > FEWEST_SKETCHED
-        curved = iterate.sketch if sketch and pays else iterate
+        curved = iterate
+        if sketch and pays:
+            near_end = len(new.gaps) == 0 or new.gaps[0] < CLOSE_GAP
+            curved = iterate.close_sketch if near_end else iterate.sketch
         self._heights, self._hessian = curved.quadratic(self._points, directions)
         self._is_sketched = curved is not iterate
         if self._is_sketched:
