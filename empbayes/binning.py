@@ -30,6 +30,8 @@ def matching_points(table: Array, weights: Array, labels: Index) -> tuple[Array,
     crowded = np.bincount(labels) > 2 * axes
     kept = np.flatnonzero(~crowded[labels])
     points, shares = [table[kept]], [weights[kept]]
+    # Under very uneven weights, a bin's skewness can throw a point of next to no weight far outside it.
+    reach = 2 * np.array([np.abs(each).max() for each in residuals])
     for axis, along in enumerate(residuals):
         square = along * along
         variance = np.maximum(mean(square), 1e-280)
@@ -39,7 +41,7 @@ def matching_points(table: Array, weights: Array, labels: Index) -> tuple[Array,
             direction[:, later] = mean(along * residuals[later]) / variance
             residuals[later] = residuals[later] - along * direction[labels, later]
         for offset, share in zip(*gauss_points(variance, mean(square * along), axes), strict=True):
-            points.append((centres + direction * offset[:, None])[crowded])
+            points.append((centres + (direction * offset[:, None]).clip(-reach, reach))[crowded])
             shares.append((totals * share)[crowded])
     used = np.concatenate(shares) > 0
     return np.concatenate(points)[used], np.concatenate(shares)[used]

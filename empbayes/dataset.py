@@ -178,6 +178,12 @@ def _weights(weights: Any, noisy: Mask) -> Array:
     advice = "A weight must be a finite number, zero or more."
     refuse(~np.isfinite(values), "weights", "is not finite", advice, values)
     refuse(values < 0, "weights", "is negative", advice, values)
-    too_large = values > np.finfo(np.float64).max / max(rows, 1)
-    refuse(too_large, "weights", "is too large to add up", "Divide them all by one number.", values)
-    return shaped * np.ones(rows)
+    shaped = shaped * np.ones(rows)
+    with np.errstate(over="ignore"):
+        check_total_weight(shaped.sum())
+    return shaped
+
+
+def check_total_weight(total: float) -> None:
+    if total == np.inf:
+        raise InputError("The weights add up to over 1.8e308. Divide them all by one number.")

@@ -21,10 +21,6 @@ from empbayes.passes import Passes
 from empbayes.prior import DiscretePrior
 from empbayes.rows import Rows, joined
 
-# Of the mean weight. The loss cannot show a step's harm to lighter rows, so they are solved as if this
-# heavy. That only raises the direction function, so a gap still holds for the true weights.
-LIGHTEST = 1e-12
-
 
 class Problem:
     is_stand_in = False
@@ -43,8 +39,6 @@ class Problem:
         rows = replace(
             rows, located=rows.located or kernel.locate(rows) or located(kernel, rows, box, device)
         )
-        if rows.weights.min() < (least := LIGHTEST * rows.weights.mean()):
-            rows = replace(rows, weights=np.maximum(rows.weights, least))
         self.kernel, self.objective, self.rows = kernel, objective, rows
         self.device, self.rng = device, rng
         self.count = len(rows)  # of the rows that the passes are exact for, which may be more than are held

@@ -66,7 +66,7 @@ REFUSED = [
     ({"y": Y}, "needs se"),
     ({"y": Y, "se": 1, "weights": changed(ONES, 5, -1)}, "weights is negative.*row 5"),
     ({"y": Y, "se": 1, "weights": changed(ONES, 5, np.nan)}, "weights is not finite.*row 5"),
-    ({"y": Y, "se": 1, "weights": changed(ONES, 5, 1e308)}, "weights is too large to add up.*row 5"),
+    ({"y": Y, "se": 1, "weights": 1e308 * ONES}, "weights add up to over"),
     ({"y": Y, "se": 1, "weights": 0 * ONES}, "No rows are left.*6 with zero weight"),
     ({"y": [], "se": 1}, "no rows"),
     ({"y": 3.0, "se": 1}, "y has shape"),

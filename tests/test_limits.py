@@ -32,3 +32,8 @@ def test_refused_at_once(call):
         assert tracemalloc.get_traced_memory()[1] < 50e6
     finally:
         tracemalloc.stop()
+
+
+def test_denoise_refuses_more_weight_than_its_evidence_can_resolve():
+    with pytest.raises(eb.InputError, match=r"weights add up to 3e\+16.*at most 1e\+15"):
+        eb.denoise([0.0, 1.0, 2.0], se=1, weights=1e16)

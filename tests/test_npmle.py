@@ -126,6 +126,12 @@ def test_rows_with_next_to_no_weight(judged, kind, shape):
     judged({"y": y.squeeze(), "se": 1.0, "weights": weights})
 
 
+def test_a_light_row_out_of_reach_leaves_the_likelihood_alone():
+    y = np.random.default_rng(1).normal(size=300)
+    fit = eb.fit([*y, 1e8], se=1, weights=[*np.ones(300), 1e-300], bounds=(-3, 3))
+    assert fit.log_likelihood == pytest.approx(eb.fit(y, se=1, bounds=(-3, 3)).log_likelihood, abs=1e-3)
+
+
 @pytest.mark.parametrize("coordinates", [1, 2])
 @pytest.mark.parametrize(("unit", "weight"), [(1e68, 1e300), (1e-68, 1e-300)])
 def test_the_size_of_the_weights_does_not_matter_in_any_units(unit, weight, coordinates):

@@ -68,6 +68,15 @@ def test_fine_bins_leave_the_rows_at_most_one_step(referee, kind):
     assert fit.certify(tol=1e-7) < 1.2e-6
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_bins_stay_near_their_rows_under_very_uneven_weights(seed):
+    rng = np.random.default_rng(seed)
+    y, se = rng.standard_t(2, (80_000, 1)), rng.uniform(0.9, 1.1, (80_000, 1))
+    rows = eb.Rows(y, {"se": se}, 10 ** rng.uniform(-30, 0, 80_000), located=(y, se))
+    for bins in Normal().binned(rows), Normal().finely_binned(rows):
+        assert np.abs(np.log(bins.columns["se"])).max() < 0.6
+
+
 def test_a_sample_keeps_needed_rows_and_is_unbiased():
     rng = np.random.default_rng(0)
     y, needs = rng.normal(size=(50_000, 1)), np.append(np.full(10, 1e6), np.ones(49_990))

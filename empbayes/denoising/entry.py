@@ -46,6 +46,7 @@ KEYWORDS = (
     "use_noise",
     "data",
 )
+MOST_WEIGHT = 1e15  # past it, rounding in the total log-likelihood would choose the prior
 
 
 def denoise(
@@ -128,6 +129,11 @@ def _learn(
     """With the fitted rows' own prior, if it differs from that of new rows like them."""
     nulls: tuple[Prior, ...] | PendingNulls | None = None
     bands, seed, threads = None, settings.seed, settings.threads
+    if (total := data.rows.weights[data.fitted].sum()) > MOST_WEIGHT:
+        raise InputError(
+            f"The weights add up to {total:.3g}, and denoise takes at most {MOST_WEIGHT:g}. A weight counts "
+            "as that many rows, so scale them to the number of rows that were observed."
+        )
     with work.problem(data, box) as problem:
         is_location = _is_location(problem)
         value, exact = read_null(null, data, box, is_location, reader)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from empbayes.box import Box
-from empbayes.dataset import Layout, nothing_left
+from empbayes.dataset import Layout, check_total_weight, nothing_left
 from empbayes.kernel import Kernel
 from empbayes.streaming.pieces import Setup
 from empbayes.streaming.source import Piece, Source
@@ -31,6 +31,7 @@ class Census:
         census: Census = source.total(partial(_of_piece, setup), partial(_merged, setup.seed))
         if census.stand_in is None:
             raise nothing_left(census.left_out)
+        check_total_weight(census.weight)
         census.kernel.check_together(census.stand_in.rows)
         return census
 

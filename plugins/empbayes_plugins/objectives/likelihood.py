@@ -117,7 +117,7 @@ class LikelihoodIterate(eb.Iterate):
             nearest = KDTree(self._problem.centres / unit).query(high / unit)[1]
             shares[0] = weights[nearest] / weights.sum()
         for share in shares:
-            seeds = np.minimum(share, 0.1 / len(high))
+            seeds = share.clip(1e-200, 0.1 / len(high))
             seeded = eb.DiscretePrior.on(atoms, np.append(self.prior.weights, seeds))
             prior = _em_step(seeded, self._problem.at(seeded).heights(atoms))
             if self._problem.at(prior).loss < self.loss + self.rounding:

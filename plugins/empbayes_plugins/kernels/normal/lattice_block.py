@@ -136,7 +136,7 @@ class LatticeBlock(ProductBlock):
         return None if (self._log_peak - log_divisor + self.shares.log()).amax() > TALL else kept[1]
 
     def _spread(self, log_divisor: Tensor) -> Lattice:
-        lines, scales = self.lines, self.shares * (-log_divisor).exp()
+        lines, scales = self.lines, (self.shares.log() - log_divisor).exp_()
         masses = scales.new_zeros(lines[0].size, lines[1].size)
         for run, nodes, (across, along, _) in self._runs():
             masses[nodes].addmm_(across.mul_(scales[run]), along.T)
