@@ -133,10 +133,11 @@ class LatticeBlock(ProductBlock):
                 return None
             kept = log_divisor, self._spread(log_divisor)
         self._kept = log_divisor, kept[1]
-        return None if (self._log_peak - log_divisor + self.shares.log()).amax() > TALL else kept[1]
+        return None if (self._log_peak - log_divisor + self.shares.abs().log_()).amax() > TALL else kept[1]
 
     def _spread(self, log_divisor: Tensor) -> Lattice:
-        lines, scales = self.lines, (self.shares.log() - log_divisor).exp_()
+        # A very light row's ratio alone may overflow, and an overlap's shares have either sign.
+        lines, scales = self.lines, (self.shares.abs().log_() - log_divisor).exp_().copysign_(self.shares)
         masses = scales.new_zeros(lines[0].size, lines[1].size)
         for run, nodes, (across, along, _) in self._runs():
             masses[nodes].addmm_(across.mul_(scales[run]), along.T)
