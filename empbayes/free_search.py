@@ -10,7 +10,7 @@ from empbayes.problem import Problem
 from empbayes.rows import Rows
 from empbayes.search import AFFORDABLE_PAIRS, BINNED_SHARE, LOST_CAUSE, MANY_ATOMS, Peaks, Search
 from empbayes.slopes import Slopes
-from empbayes.starts import SPARE_PAIRS, between_neighbours, crossings, promising, screened
+from empbayes.starts import SPARE_PAIRS, between_neighbours, crossings, promising, screened, sifted
 
 MAX_STARTS = 12_000
 FLAT = 0.03  # below this gap, peaks are too low for a sketch of the rows to show
@@ -32,6 +32,7 @@ class FreeSearch(Search):
         self._worthwhile: tuple[Rows | None, float, Array] = None, 0.0, candidates[:0]
         self._next, self._rounds, self._gap, self._sweep = 0, 0, np.inf, FIRST_SWEEP
         self._searched: Iterate | None = None  # the last to get a full search
+        self._measured: Iterate | None = None  # the last to get exact slopes
 
     def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
         if final or self._is_small(problem):
@@ -114,7 +115,10 @@ class FreeSearch(Search):
         if rows is not problem.rows or abs(iterate.loss - loss) > settled:
             starts = self._all_starts(problem, iterate)
             self._worthwhile = problem.rows, iterate.loss, starts
-        peaks = self._climb(problem, iterate, [starts, between], steps, tol, tol < LOOSE)
+        starts = np.concatenate([starts, between])
+        if (fine := problem.finely_binned) is not None:
+            starts = sifted(problem, iterate, fine.at(iterate.prior), starts)
+        peaks = self._climb(problem, iterate, [starts], steps, tol, tol < LOOSE)
         if problem.dimension > 2 and iterate.sketch is not iterate:  # the same starts would lead here again
             self._worthwhile = *self._worthwhile[:2], peaks.points
         if peaks.gap <= tol and problem.dimension == 1 and len(problem.rows) < SPARSE_ROWS:
@@ -159,7 +163,7 @@ class FreeSearch(Search):
         clearance = cdist(self._followed / unit, atoms / unit).min(axis=1)
         followed = self._followed[clearance > ON_AN_ATOM * (self._followed_widths / unit).min(axis=1)]
         points = np.concatenate([atoms, followed, *starts])
-        slopes = iterate.direction(points) if exact else _glance(iterate, points)
+        slopes = self._slopes(iterate, points, exact)
         iterate.at_atoms = slopes.take(slice(len(atoms)))
         best = climb(problem, iterate, points, slopes, steps, tol, exact).distinct(unit)
         # Where a look is dear, only peaks near the top are followed, and full searches find the rest.
@@ -170,9 +174,20 @@ class FreeSearch(Search):
         self._followed, self._followed_widths = best.onward[hopeful], best.widths[hopeful]
         return Peaks(best.points, best.gaps, best.widths)
 
+    def _slopes(self, iterate: Iterate, points: Array, exact: bool) -> Slopes:
+        """At points that begin with the atoms, which a second search of one prior need not measure again."""
+        measured, self._measured = self._measured, iterate if exact else None
+        if not exact:
+            return _glance(iterate, points)
+        if measured is not iterate:
+            return iterate.direction(points)
+        others = points[len(iterate.prior) :]
+        parts = [iterate.at_atoms, iterate.direction(others)] if len(others) else [iterate.at_atoms]
+        return Slopes(*map(np.concatenate, zip(*parts, strict=True)))
+
 
 def _glance(iterate: Iterate, points: Array) -> Slopes:
-    """At points that begin with the atoms. A step needs every digit at the heavy ones."""
+    """A step needs every digit at the heavy ones."""
     slopes, heavy = iterate.glance(points), np.flatnonzero(iterate.prior.weights > HEAVY)
     for part, exact in zip(slopes, iterate.direction(points[heavy]), strict=True):
         part[heavy] = exact

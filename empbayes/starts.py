@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from empbayes.arrays import Array
 from empbayes.cells import best_in_cells
-from empbayes.climbing import Climbers, climb
+from empbayes.climbing import MAX_STEPS, SAME_PATH, Climbers, climb
 from empbayes.objective import Iterate
 from empbayes.problem import Problem
 from empbayes.search import LOST_CAUSE
@@ -15,6 +15,7 @@ SPARE_PAIRS = 100_000  # work so small that a search may as well do it
 SCREENED_PAIRS, SPREAD_PAIRS = 20_000_000, 5_000_000
 TELLING_ROW = 0.003  # the least part of a peak that one row must be able to supply to be crossed
 SCREENING_STEPS = 6
+MARGIN, FINE_MARGIN = 0.01, 2e-6  # added to the error of a sketch, and of fine bins
 # Past a plane, level ground has too many cells to start from each. Its few peaks have wide basins.
 LEVEL_PAIRS, FEWEST_LEVEL = 5e8, 1000
 
@@ -66,7 +67,7 @@ def screened(problem: Problem, iterate: Iterate, points: Array) -> Array:
     Where the function is flatter than the sketch's error, its summits say nothing, so starts stay put too.
     """
     sketch = iterate.close_sketch if problem.dimension > 2 else iterate.sketch
-    margin, slopes = _margin(iterate, sketch), sketch.glance(points)
+    margin, slopes = min(_error(iterate, sketch) + MARGIN, -LOST_CAUSE), sketch.glance(points)
     values = sketch.landscape(slopes).value
     spaced = best_in_cells(
         points, values, slopes.widths, problem.unit, 0.4 if problem.dimension == 1 else 0.7
@@ -82,10 +83,19 @@ def screened(problem: Problem, iterate: Iterate, points: Array) -> Array:
     return np.concatenate([found.points[found.gaps > -2 * margin], points[still]])
 
 
-def _margin(iterate: Iterate, sketch: Iterate) -> float:
+def sifted(problem: Problem, iterate: Iterate, fine: Iterate, points: Array) -> Array:
+    """The starts that fine bins cannot rule out: level ground, and high summits that are not atoms."""
+    margin, slopes = _error(iterate, fine) + FINE_MARGIN, fine.glance(points)
+    level = points[np.abs(fine.landscape(slopes).value) < margin]
+    found = _summits(problem, fine, points, slopes, MAX_STEPS, margin)
+    lags = (found.points[:, None] - iterate.prior.points) / found.widths[:, None]
+    apart = np.linalg.norm(lags, axis=2).min(axis=1) > SAME_PATH / 2
+    return np.concatenate([found.points[(found.gaps > -margin) & apart], level])
+
+
+def _error(iterate: Iterate, sketch: Iterate) -> float:
     """How far the sketch's gaps may be out, judged by those at the atoms."""
-    exact, near = iterate.gap(iterate.atom_heights), sketch.gap(sketch.atom_heights)
-    return float(min(4 * np.abs(exact - near).max() + 0.01, -LOST_CAUSE))
+    return 4 * float(np.abs(iterate.gap(iterate.atom_heights) - sketch.gap(sketch.atom_heights)).max())
 
 
 def _summits(
