@@ -170,6 +170,8 @@ class MixingModel(ABC):
 
     def _fit_in_memory(self, data: Dataset, setup: Setup, init: object, progress: bool) -> tuple[Fit, bool]:
         with setup.problem(data, whole=True) as problem:
+            if self.bins_first:
+                problem.bin_twice()
             iterate, history, stopped_by_user = self.solve(problem, self._warm_start(init, problem), progress)
             mean = iterate.mean_log_likelihood
             if mean is None or mean < SUSPECT:

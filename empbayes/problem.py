@@ -25,6 +25,7 @@ from empbayes.rows import Rows, joined
 class Problem:
     is_stand_in = False
     has_sketch = True  # whether fewer rows may supply curvature and a first search
+    finely_binned: Problem | None = None  # on rows between these and those of `binned`
     _apart: Problem | None = None
 
     def __init__(
@@ -69,14 +70,14 @@ class Problem:
         rows = self.kernel.binned(self.rows) if len(self.rows) >= self.objective.fewest_to_bin else None
         return self if rows is None else self.on(rows)
 
-    @cached_property
-    def finely_binned(self) -> Problem | None:
-        """The same problem on rows between these and the bins, if the kernel has some."""
-        if self.binned is self or (rows := self.kernel.finely_binned(self.rows)) is None:
-            return None
+    def bin_twice(self) -> None:
+        """For a solver that ends on these rows: find fine bins, and make `binned` from those."""
+        if (rows := self.kernel.finely_binned(self.rows)) is None:
+            return
         fine = self.on(rows)
-        fine.binned, fine.finely_binned = self.binned, None
-        return fine
+        if (coarse := self.kernel.binned(fine.rows)) is not None:
+            self.finely_binned = fine
+            self.binned = fine.binned = self.on(coarse)
 
     def binned_apart(self, singles: Callable[[], Index]) -> Problem:
         """Like `binned`, but some rows stay as they are. They are chosen once, on the first call."""
@@ -120,8 +121,7 @@ class Problem:
         """Free the blocks now. The caches refer back to the problem, so they would wait for the collector."""
         if self.__dict__.get("binned", self) is not self:
             self.binned.close()
-        for name in ("finely_binned", "_apart"):
-            if (smaller := self.__dict__.get(name)) is not None:
-                smaller.close()
+        for smaller in filter(None, (self.finely_binned, self._apart)):
+            smaller.close()
         for name in ("passes", "at", "binned", "finely_binned", "_apart"):
             self.__dict__.pop(name, None)

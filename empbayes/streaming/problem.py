@@ -36,7 +36,6 @@ class StreamedProblem(Problem):
         self._first_guest, self.count = len(near.rows), census.rows
         self.streamed = StreamedPasses(source, setup, census.weight, self._admit)
         self.passes, self.binned = cast(Passes, self.streamed), self.on(near.binned.rows)
-        self.finely_binned = None
         # A sample that was drawn before any prior was known lacks the rows that light atoms rest on.
         self.has_sketch = not census.stand_in.is_sample
 
