@@ -18,7 +18,7 @@ from empbayes.weights import best_weights
 
 MAX_ATOMS = 10_000
 MAX_IDLE, SKETCH_IDLE = 24, 4  # steps for very light rows all look idle
-HIGHEST = 10  # peaks that are added however near an atom they are
+HIGHEST = 50  # peaks that are added however near an atom they are
 LEAST_DAMPING = 1e-4
 LATTICE_STEPS, LATTICE_CELLS = 4, 50  # lattice points in each noise width, and the most widths
 LATTICE_ROWS = 100  # as in a table of counts
