@@ -23,7 +23,7 @@ import empbayes as eb
 from benchmarks import kernels
 from benchmarks.log_prob import with_gradient
 from benchmarks.scaling import rows_of, seconds
-from empbayes.command import main as command
+from empbayes.cli import main as command
 from empbayes.studies import shapes
 from empbayes.studies.many_dimensions import SHAPES
 

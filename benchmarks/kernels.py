@@ -72,7 +72,7 @@ WORKLOADS = {
 
 
 def make(name: str, rows: int, seed: int = 0) -> dict[str, Any]:
-    from empbayes import config
+    from empbayes.fitting import config
 
     workload, rng = WORKLOADS[name], np.random.default_rng(seed)
     theta = getattr(rng, workload.prior[0])(*workload.prior[1:], rows)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 from empbayes.plots import save_plot
 from empbayes.plots.check import check
 from empbayes.plots.view import View

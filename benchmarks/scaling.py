@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 import empbayes as eb
-from empbayes.dataset import Dataset
-from empbayes.passes import Passes
-from empbayes.threads import single_threaded_libraries
+from empbayes._base.threads import single_threaded_libraries
+from empbayes.kernels.dataset import Dataset
+from empbayes.solver.passes import Passes
 
 
 def seconds(work, calls=3):

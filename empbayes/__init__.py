@@ -9,78 +9,78 @@ if TYPE_CHECKING:
     from empbayes import saving as saving
     from empbayes import sklearn as sklearn
     from empbayes import testing as testing
-    from empbayes.arrays import Array as Array
-    from empbayes.arrays import refuse as refuse
-    from empbayes.denoising.conditional.prior import ConditionalPrior as ConditionalPrior
-    from empbayes.denoising.conditional.shifted import ShiftedPrior as ShiftedPrior
+    from empbayes._base.arrays import Array as Array
+    from empbayes._base.arrays import refuse as refuse
+    from empbayes._base.errors import ConvergenceError as ConvergenceError
+    from empbayes._base.errors import InputError as InputError
+    from empbayes.data.rows import Rows as Rows
     from empbayes.denoising.entry import denoise as denoise
     from empbayes.denoising.family import PriorFamily as PriorFamily
     from empbayes.denoising.model import PosteriorModel as PosteriorModel
-    from empbayes.denoising.normal_mixture import NormalMixturePrior as NormalMixturePrior
     from empbayes.denoising.posterior import Posterior as Posterior
-    from empbayes.denoising.structured.factor_mixture import FactorMixturePrior as FactorMixturePrior
-    from empbayes.denoising.structured.product import ProductPrior as ProductPrior
     from empbayes.denoising.survey import Survey as Survey
-    from empbayes.errors import ConvergenceError as ConvergenceError
-    from empbayes.errors import InputError as InputError
-    from empbayes.fitting import fit as fit
-    from empbayes.hooks import hookimpl as hookimpl
-    from empbayes.kernel import Kernel as Kernel
-    from empbayes.model import MixingModel as MixingModel
-    from empbayes.model import State as State
-    from empbayes.objective import Iterate as Iterate
-    from empbayes.objective import Objective as Objective
-    from empbayes.passes import Passes as Passes
-    from empbayes.passes import PerRow as PerRow
-    from empbayes.prior import DiscretePrior as DiscretePrior
-    from empbayes.prior import Prior as Prior
-    from empbayes.problem import Problem as Problem
+    from empbayes.fitting.entry import fit as fit
+    from empbayes.fitting.model import MixingModel as MixingModel
+    from empbayes.fitting.model import State as State
+    from empbayes.fitting.result import Fit as Fit
+    from empbayes.kernels.base import Kernel as Kernel
+    from empbayes.numerics.simplex import minimise_on_simplex as minimise_on_simplex
+    from empbayes.numerics.slopes import Slopes as Slopes
+    from empbayes.priors.base import DiscretePrior as DiscretePrior
+    from empbayes.priors.base import Prior as Prior
+    from empbayes.priors.conditional import ConditionalPrior as ConditionalPrior
+    from empbayes.priors.factor_mixture import FactorMixturePrior as FactorMixturePrior
+    from empbayes.priors.normal_mixture import NormalMixturePrior as NormalMixturePrior
+    from empbayes.priors.product import ProductPrior as ProductPrior
+    from empbayes.priors.shifted import ShiftedPrior as ShiftedPrior
     from empbayes.registry import register as register
-    from empbayes.result import Fit as Fit
-    from empbayes.rows import Rows as Rows
+    from empbayes.registry.hooks import hookimpl as hookimpl
     from empbayes.saving import load as load
-    from empbayes.search import Peaks as Peaks
-    from empbayes.simplex import minimise_on_simplex as minimise_on_simplex
     from empbayes.simulation import Simulation as Simulation
     from empbayes.simulation import simulate as simulate
-    from empbayes.slopes import Slopes as Slopes
-    from empbayes.strategy import AtomStrategy as AtomStrategy
+    from empbayes.solver.objective import Iterate as Iterate
+    from empbayes.solver.objective import Objective as Objective
+    from empbayes.solver.passes import Passes as Passes
+    from empbayes.solver.passes import PerRow as PerRow
+    from empbayes.solver.problem import Problem as Problem
+    from empbayes.solver.search.base import Peaks as Peaks
+    from empbayes.solver.strategy import AtomStrategy as AtomStrategy
 
 _HOMES = {
-    "Array": "arrays",
-    "AtomStrategy": "strategy",
-    "ConditionalPrior": "denoising.conditional.prior",
-    "ConvergenceError": "errors",
-    "DiscretePrior": "prior",
-    "Fit": "result",
-    "InputError": "errors",
-    "Iterate": "objective",
-    "Kernel": "kernel",
-    "MixingModel": "model",
-    "Objective": "objective",
-    "Passes": "passes",
-    "Peaks": "search",
-    "PerRow": "passes",
-    "Problem": "problem",
-    "Rows": "rows",
-    "ShiftedPrior": "denoising.conditional.shifted",
+    "Array": "_base.arrays",
+    "AtomStrategy": "solver.strategy",
+    "ConditionalPrior": "priors.conditional",
+    "ConvergenceError": "_base.errors",
+    "DiscretePrior": "priors.base",
+    "Fit": "fitting.result",
+    "InputError": "_base.errors",
+    "Iterate": "solver.objective",
+    "Kernel": "kernels.base",
+    "MixingModel": "fitting.model",
+    "Objective": "solver.objective",
+    "Passes": "solver.passes",
+    "Peaks": "solver.search.base",
+    "PerRow": "solver.passes",
+    "Problem": "solver.problem",
+    "Rows": "data.rows",
+    "ShiftedPrior": "priors.shifted",
     "Simulation": "simulation",
-    "Slopes": "slopes",
-    "State": "model",
+    "Slopes": "numerics.slopes",
+    "State": "fitting.model",
     "denoise": "denoising.entry",
     "Posterior": "denoising.posterior",
     "PosteriorModel": "denoising.model",
     "PriorFamily": "denoising.family",
     "Survey": "denoising.survey",
-    "NormalMixturePrior": "denoising.normal_mixture",
-    "FactorMixturePrior": "denoising.structured.factor_mixture",
-    "ProductPrior": "denoising.structured.product",
-    "Prior": "prior",
-    "fit": "fitting",
-    "hookimpl": "hooks",
+    "NormalMixturePrior": "priors.normal_mixture",
+    "FactorMixturePrior": "priors.factor_mixture",
+    "ProductPrior": "priors.product",
+    "Prior": "priors.base",
+    "fit": "fitting.entry",
+    "hookimpl": "registry.hooks",
     "load": "saving",
-    "minimise_on_simplex": "simplex",
-    "refuse": "arrays",
+    "minimise_on_simplex": "numerics.simplex",
+    "refuse": "_base.arrays",
     "register": "registry",
     "simulate": "simulation",
 }

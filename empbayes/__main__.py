@@ -2,6 +2,6 @@
 
 import sys
 
-from empbayes.command import main
+from empbayes.cli import main
 
 sys.exit(main())

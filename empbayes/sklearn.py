@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.errors import InputError, unknown
-from empbayes.extras import optional
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError, unknown
+from empbayes._base.extras import optional
 
 if not TYPE_CHECKING:
     optional("sklearn", "sklearn")

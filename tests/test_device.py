@@ -8,7 +8,7 @@ import torch
 
 import empbayes as eb
 from empbayes import registry
-from empbayes.threads import single_threaded_libraries
+from empbayes._base.threads import single_threaded_libraries
 from pretend_device import DEVICE, HOST, PretendDevice, Stray
 
 ROWS = 60
@@ -109,9 +109,9 @@ def test_many_rows_in_bins_and_distant_blocks(check, shape):
 
 
 def test_sums_through_a_field(check, monkeypatch):
-    monkeypatch.setattr("empbayes.partition.FEWEST_FOR_CLASSES", 0)
-    monkeypatch.setattr("empbayes.passes.FEWEST_FOR_FIELD", 1)
-    monkeypatch.setattr("empbayes_plugins.kernels.normal.plane.NODES_PER_ROW", 1000)
+    monkeypatch.setattr("empbayes.solver.partition.FEWEST_FOR_CLASSES", 0)
+    monkeypatch.setattr("empbayes.solver.passes.FEWEST_FOR_FIELD", 1)
+    monkeypatch.setattr("empbayes_plugins.kernels.normal.gauss_transform.NODES_PER_ROW", 1000)
     rng = np.random.default_rng(2)
     se = rng.uniform(0.9, 1.1, (5000, 2))
     se[:5] = 0.2

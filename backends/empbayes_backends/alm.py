@@ -16,8 +16,8 @@ import numpy as np
 from scipy import linalg
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.stored import OnMatrix, StoredMatrix
+from empbayes._base.arrays import Array
+from empbayes_backends.stored import OnMatrix, StoredMatrix
 
 FIRST_PENALTY, GROWTH, MAX_PENALTY = 1.0, 4.0, 1e6
 ROW_PENALTY = 30.0  # for u = v, relative to the other constraint's

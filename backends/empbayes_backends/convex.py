@@ -16,9 +16,9 @@ import torch
 from scipy import sparse
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.extras import optional
-from empbayes.stored import StoredMatrix
+from empbayes._base.arrays import Array
+from empbayes._base.extras import optional
+from empbayes_backends.stored import StoredMatrix
 
 MAX_ATOMS, MAX_PAIRS = 5000, 20_000_000
 # Clarabel's default, 0.99, stalls on the exponential cones. CVXPY's own default, OSQP, is far less accurate.

@@ -10,10 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array, check_count, check_flag
-from empbayes.particles import FLOOR, cloud, seeded, uphill
-from empbayes.search import Search
-from empbayes.stored import FirstOrder, OnMatrix, StoredMatrix
+from empbayes._base.arrays import Array, check_count, check_flag
+from empbayes.solver.search.base import Search
+from empbayes_backends.particles import FLOOR, cloud, seeded, uphill
+from empbayes_backends.stored import FirstOrder, OnMatrix, StoredMatrix
 
 Found = TypeVar("Found")
 

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.free_search import ON_AN_ATOM
-from empbayes.merging import merged
-from empbayes.quadratic import QuadraticModel
-from empbayes.search import MANY_ATOMS, Search
-from empbayes.simplex import minimise_on_simplex
-from empbayes.weights import best_weights
+from empbayes._base.arrays import Array
+from empbayes.numerics.simplex import minimise_on_simplex
+from empbayes.numerics.weights import best_weights
+from empbayes.solver.search.base import MANY_ATOMS, Search
+from empbayes.solver.search.free import ON_AN_ATOM
+from empbayes_backends.merging import merged
+from empbayes_backends.quadratic import QuadraticModel
 
 MAX_ATOMS = 10_000
 MAX_IDLE, SKETCH_IDLE = 24, 4  # steps for very light rows all look idle

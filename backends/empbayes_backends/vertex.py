@@ -3,8 +3,8 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.stored import FirstOrder, OnMatrix, StoredMatrix
+from empbayes._base.arrays import Array
+from empbayes_backends.stored import FirstOrder, OnMatrix, StoredMatrix
 
 
 class WithMarginals(OnMatrix):

@@ -8,10 +8,10 @@ one, so that a neglected row cannot fling a particle past itself.
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array, check_count, check_number
-from empbayes.particles import FLOOR, cloud, seeded, uphill
-from empbayes.search import Search
-from empbayes.stored import FirstOrder
+from empbayes._base.arrays import Array, check_count, check_number
+from empbayes.solver.search.base import Search
+from empbayes_backends.particles import FLOOR, cloud, seeded, uphill
+from empbayes_backends.stored import FirstOrder
 
 
 class Wasserstein(FirstOrder):

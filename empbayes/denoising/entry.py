@@ -7,29 +7,30 @@ from typing import Any
 import numpy as np
 import torch
 
-from empbayes import config, registry
-from empbayes.arrays import refuse
-from empbayes.box import Box
-from empbayes.dataset import Dataset
-from empbayes.denoising.conditional.bands import Bands
-from empbayes.denoising.conditional.choosing import conditioned
-from empbayes.denoising.conditional.options import noise_allowed, remarks
+from empbayes import registry
+from empbayes._base.arrays import refuse
+from empbayes._base.errors import InputError
+from empbayes._base.progress import Bar
+from empbayes._base.threads import single_threaded_libraries
+from empbayes.data.frames import from_frame
+from empbayes.denoising.corrections.reading import Reader
+from empbayes.denoising.covariates.bands import Bands
+from empbayes.denoising.covariates.choosing import conditioned
+from empbayes.denoising.covariates.options import noise_allowed, remarks
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.learned import Learned, given, read_null
 from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
-from empbayes.denoising.reading import Reader
 from empbayes.denoising.survey import Survey
 from empbayes.denoising.work import Work
-from empbayes.errors import InputError
-from empbayes.frames import from_frame
-from empbayes.noise.quadrature import is_additive
-from empbayes.prior import Prior
-from empbayes.problem import Problem
-from empbayes.progress import Bar
-from empbayes.result import Fit
-from empbayes.settings import Settings
-from empbayes.threads import single_threaded_libraries
+from empbayes.fitting import config
+from empbayes.fitting.result import Fit
+from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.summed import is_additive
+from empbayes.numerics.box import Box
+from empbayes.priors.base import Prior
+from empbayes.solver.problem import Problem
+from empbayes.solver.settings import Settings
 
 KEYWORDS = (
     "kernel",

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 
-from empbayes.denoising.averaging import cautious
-from empbayes.denoising.race import Score
+from empbayes.denoising.cross_validation import Score
+from empbayes.denoising.normal_mixtures.averaging import cautious
 from empbayes.denoising.survey import Survey
-from empbayes.prior import Prior
+from empbayes.priors.base import Prior
 
 
 class PriorFamily(ABC):

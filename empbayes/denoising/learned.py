@@ -11,21 +11,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from empbayes import config
-from empbayes.arrays import Array, as_floats
-from empbayes.box import Box
-from empbayes.dataset import Dataset
-from empbayes.denoising.conditional.bands import Bands
-from empbayes.denoising.conditional.prior import ConditionalPrior
-from empbayes.denoising.law import Law, Updated
+from empbayes._base.arrays import Array, as_floats
+from empbayes._base.errors import InputError, unknown
+from empbayes.denoising.corrections.reading import Reader
+from empbayes.denoising.covariates.bands import Bands
+from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
-from empbayes.denoising.race import Score
-from empbayes.denoising.reading import Reader
 from empbayes.denoising.signs import Signs
-from empbayes.errors import InputError, unknown
-from empbayes.prior import Prior
-from empbayes.settings import Settings
+from empbayes.fitting import config
+from empbayes.kernels.dataset import Dataset
+from empbayes.numerics.box import Box
+from empbayes.priors.base import Prior
+from empbayes.priors.conditional import ConditionalPrior
+from empbayes.priors.posteriors import Law, Updated
+from empbayes.solver.settings import Settings
 
 
 @dataclass(frozen=True)

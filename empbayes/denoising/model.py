@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from empbayes._base.saveable import Saveable
+from empbayes._base.threads import single_threaded_libraries
+from empbayes.data.frames import from_frame
 from empbayes.denoising.summary import model_summary
-from empbayes.frames import from_frame
-from empbayes.saveable import Saveable
-from empbayes.threads import single_threaded_libraries
 
 if TYPE_CHECKING:
-    from empbayes.dataset import Layout
+    from empbayes.denoising.cross_validation import Score
     from empbayes.denoising.learned import Learned
     from empbayes.denoising.posterior import Posterior
-    from empbayes.denoising.race import Score
-    from empbayes.prior import Prior
+    from empbayes.kernels.dataset import Layout
+    from empbayes.priors.base import Prior
 
 
 class Applicable(Saveable):

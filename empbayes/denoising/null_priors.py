@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from empbayes.arrays import Array
-from empbayes.box import Box
-from empbayes.dataset import Dataset
+from empbayes._base.arrays import Array
+from empbayes._base.progress import Bar
+from empbayes._base.threads import single_threaded_libraries
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.work import Work
-from empbayes.prior import Prior
-from empbayes.progress import Bar
-from empbayes.threads import single_threaded_libraries
+from empbayes.kernels.dataset import Dataset
+from empbayes.numerics.box import Box
+from empbayes.priors.base import Prior
 
 
 @dataclass

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from empbayes.arrays import Array, as_floats, check_count, check_number, check_size, frozen, refuse
-from empbayes.dataset import Dataset, Layout
-from empbayes.denoising.law import Law, Transformed
+from empbayes._base.arrays import Array, as_floats, check_count, check_number, check_size, frozen, refuse
+from empbayes._base.errors import InputError
+from empbayes._base.plottable import Plottable
 from empbayes.denoising.model import Applicable, PosteriorModel
-from empbayes.denoising.row_posteriors import RowPosteriors
 from empbayes.denoising.signs import Signs
-from empbayes.errors import InputError
-from empbayes.plottable import Plottable
+from empbayes.kernels.dataset import Dataset, Layout
+from empbayes.priors.posteriors import Law, Transformed
+from empbayes.priors.row_posteriors import RowPosteriors
 
 if TYPE_CHECKING:
     from empbayes.denoising.learned import Learned

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.stats import rankdata
 
-from empbayes.arrays import Array
-from empbayes.denoising.law import Law
-from empbayes.errors import InputError
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
+from empbayes.priors.posteriors import Law
 
 NUMBERS_AT_ONCE = 10_000_000
 MAX_DRAWS = 1_000_000

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from empbayes.arrays import Array
-from empbayes.denoising.law import Law, Updated
-from empbayes.prior import DiscretePrior
+from empbayes._base.arrays import Array
+from empbayes.priors.base import DiscretePrior
+from empbayes.priors.posteriors import Law, Updated
 
 
 class Signs:

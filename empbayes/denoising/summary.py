@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
+    from empbayes.denoising.cross_validation import Score
     from empbayes.denoising.learned import Learned
     from empbayes.denoising.posterior import Posterior
-    from empbayes.denoising.race import Score
 
 LISTED = 5  # coordinates; beyond it only their range is shown
 

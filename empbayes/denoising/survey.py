@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from empbayes.arrays import Array, Mask
-from empbayes.box import Box
-from empbayes.dataset import Dataset
-from empbayes.denoising.law import Updated
-from empbayes.denoising.link import Link
-from empbayes.denoising.normal_mixture import NormalMixturePrior
-from empbayes.denoising.tilters import Tilters
-from empbayes.denoising.tilting import Tilter
-from empbayes.errors import InputError
-from empbayes.kernel import Kernel
-from empbayes.labels import Labels
-from empbayes.model import MixingModel
-from empbayes.partition import typical
-from empbayes.prior import DiscretePrior, Prior
-from empbayes.problem import Problem
-from empbayes.progress import Bar
-from empbayes.rows import Rows
+from empbayes._base.arrays import Array, Mask
+from empbayes._base.errors import InputError
+from empbayes._base.progress import Bar
+from empbayes.data.labels import Labels
+from empbayes.data.rows import Rows
+from empbayes.denoising.normal_mixtures.tilters import Tilters
+from empbayes.fitting.model import MixingModel
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.quadrature import Tilter
+from empbayes.numerics.box import Box
+from empbayes.numerics.link import Link
+from empbayes.priors.base import DiscretePrior, Prior
+from empbayes.priors.normal_mixture import NormalMixturePrior
+from empbayes.priors.posteriors import Updated
+from empbayes.solver.partition import typical
+from empbayes.solver.problem import Problem
 
 MOST_ROWS = 10_000  # in two dimensions or more; beyond it a smooth prior gains little
 MOST_FOR_ATOMS = 2000

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from empbayes import config
-from empbayes.arrays import Array
-from empbayes.box import Box
-from empbayes.dataset import Dataset
+from empbayes._base.arrays import Array
+from empbayes._base.progress import Bar
 from empbayes.denoising.survey import Survey
-from empbayes.problem import Problem
-from empbayes.progress import Bar
+from empbayes.fitting import config
+from empbayes.kernels.dataset import Dataset
+from empbayes.numerics.box import Box
+from empbayes.solver.problem import Problem
 
 
 class Work(NamedTuple):

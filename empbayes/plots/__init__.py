@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from empbayes.errors import InputError, unknown
-from empbayes.files import replacing
+from empbayes._base.errors import InputError, unknown
+from empbayes._base.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

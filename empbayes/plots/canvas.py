@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 
 RAW, MODEL, ALERT, PALE = "#8c949c", "#1668a8", "#c8480c", "#d5d9dd"
 PANEL_INCHES = 5.2, 4.2

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from empbayes.arrays import Array, Index
+from empbayes._base.arrays import Array, Index
+from empbayes.fitting.result import Fit
 from empbayes.plots.replicas import replicas
 from empbayes.plots.view import View, draws
-from empbayes.result import Fit
 
 COPIES = 39
 BANDS = 5

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from empbayes.errors import InputError, unknown
+from empbayes._base.errors import InputError, unknown
+from empbayes.fitting.result import Fit
 from empbayes.plots import panels
 from empbayes.plots.canvas import PLAIN, Canvas, canvas, short
 from empbayes.plots.check import Check, check
 from empbayes.plots.view import Result, View, rows_of
-from empbayes.result import Fit
 
 MOST_GROUPS = 6
 PANELS = {

@@ -7,13 +7,13 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFor
 from scipy.ndimage import gaussian_filter
 from scipy.special import ndtri
 
-from empbayes.arrays import Array
-from empbayes.denoising.conditional.prior import ConditionalPrior
+from empbayes._base.arrays import Array
+from empbayes.fitting.result import Fit
 from empbayes.plots.canvas import ALERT, MODEL, PALE, PLAIN, RAW, finish, short, span
 from empbayes.plots.check import VERDICTS, Check
 from empbayes.plots.view import View
-from empbayes.prior import DiscretePrior
-from empbayes.result import Fit
+from empbayes.priors.base import DiscretePrior
+from empbayes.priors.conditional import ConditionalPrior
 
 DOTS = 3000
 GREYS = LinearSegmentedColormap.from_list("rows", ["white", "#555d66"])

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from empbayes.arrays import Array
-from empbayes.dataset import Dataset
-from empbayes.errors import InputError
-from empbayes.kernel import Kernel
-from empbayes.noise.independent import Independent
-from empbayes.noise.locating import located
-from empbayes.threads import single_threaded_libraries
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
+from empbayes._base.threads import single_threaded_libraries
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.independent import Independent
+from empbayes.kernels.locating import located
 
 CELLS = 200
 

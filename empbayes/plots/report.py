@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from empbayes.files import replacing
+from empbayes._base.files import replacing
 from empbayes.plots import layout
 from empbayes.plots.canvas import Canvas
 from empbayes.plots.check import VERDICTS, check

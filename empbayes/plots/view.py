@@ -11,17 +11,17 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from empbayes import config
-from empbayes.arrays import Array, Index, check_count, check_number
-from empbayes.dataset import Dataset
-from empbayes.denoising.conditional.prior import ConditionalPrior
-from empbayes.denoising.law import Updated
+from empbayes._base.arrays import Array, Index, check_count, check_number
+from empbayes._base.errors import InputError, unknown
 from empbayes.denoising.model import PosteriorModel
 from empbayes.denoising.posterior import Posterior
-from empbayes.errors import InputError, unknown
+from empbayes.fitting import config
+from empbayes.fitting.result import Fit
+from empbayes.kernels.dataset import Dataset
 from empbayes.plots.replicas import estimates, observed, replicas
-from empbayes.prior import Prior
-from empbayes.result import Fit
+from empbayes.priors.base import Prior
+from empbayes.priors.conditional import ConditionalPrior
+from empbayes.priors.posteriors import Updated
 
 Result: TypeAlias = Fit | Posterior | PosteriorModel
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from empbayes.arrays import Array
-from empbayes.denoising.conditional.prior import ConditionalPrior
+from empbayes._base.arrays import Array
+from empbayes.fitting.result import Fit
 from empbayes.plots.view import View
-from empbayes.result import Fit
+from empbayes.priors.conditional import ConditionalPrior
 
 SIGNS_UP_TO = 5  # coordinates; beyond it the sign figures take longer than the whole fit
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from empbayes.arrays import Array
-from empbayes.prior import DiscretePrior
+from empbayes._base.arrays import Array
+from empbayes.priors.base import DiscretePrior
 from empbayes.pyro.base import Placed, choose
 
 

@@ -8,7 +8,7 @@ import torch
 from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 
-from empbayes.errors import InputError
+from empbayes._base.errors import InputError
 
 NEGLIGIBLE = -60.0  # below the largest term; exp is many times slower where it underflows
 

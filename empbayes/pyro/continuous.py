@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from empbayes.arrays import Array
-from empbayes.box import Box
-from empbayes.errors import InputError
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
+from empbayes.numerics.box import Box
 from empbayes.pyro.base import Placed
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.denoising.link import Link
-from empbayes.kernel import Kernel
+from empbayes._base.arrays import Array
+from empbayes.kernels.base import Kernel
+from empbayes.numerics.link import Link
 
 
 @dataclass(frozen=True)

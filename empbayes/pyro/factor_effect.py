@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.denoising.structured.factor_mixture import FactorMixturePrior
-from empbayes.kernel import Kernel
+from empbayes._base.arrays import Array
+from empbayes.kernels.base import Kernel
+from empbayes.priors.factor_mixture import FactorMixturePrior
 from empbayes.pyro.effect import Effect, Flat, as_array
 from empbayes.pyro.factors import Factors
 from empbayes.pyro.normal_noise import NormalNoise, require_normal

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.box import Box
+from empbayes._base.arrays import Array
+from empbayes.numerics.box import Box
 from empbayes.pyro.base import choose, log_sum
 from empbayes.pyro.continuous import Continuous, mixed_moments
 from empbayes.pyro.normal_noise import NormalNoise
 
 if TYPE_CHECKING:
-    from empbayes.denoising.structured.factor_mixture import FactorMixturePrior
+    from empbayes.priors.factor_mixture import FactorMixturePrior
 
 
 class Factors(Continuous):

@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.block import IMPOSSIBLE
-from empbayes.denoising.link import Link
-from empbayes.denoising.mixtures import RowMixtures
-from empbayes.denoising.normal_mixture import NormalMixturePrior, components
-from empbayes.denoising.tilting import Tilter
-from empbayes.errors import InputError
-from empbayes.kernel import Kernel
-from empbayes.noise.evaluator import TINY, inset
-from empbayes.noise.locating import located
-from empbayes.prior import DiscretePrior
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
+from empbayes.data.rows import Rows
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.block import IMPOSSIBLE
+from empbayes.kernels.likelihood import TINY, inset
+from empbayes.kernels.locating import located
+from empbayes.kernels.quadrature import Tilter
+from empbayes.numerics.link import Link
+from empbayes.priors.base import DiscretePrior
+from empbayes.priors.normal_mixture import NormalMixturePrior, components
+from empbayes.priors.row_mixtures import RowMixtures
 from empbayes.pyro.base import choose, log_sum, shaped
 from empbayes.pyro.effect import Effect, Flat, as_array
 from empbayes.pyro.quadrature import integrated
-from empbayes.rows import Rows
 
 BLOCK_PAIRS = 1 << 12  # of a row and a normal
 WIDEST = 3.0  # sd

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from empbayes.errors import InputError
-from empbayes.kernel import Kernel
+from empbayes._base.errors import InputError
+from empbayes.kernels.base import Kernel
 from empbayes.pyro.effect import Flat, distinct, is_normal
 
 

@@ -11,15 +11,15 @@ import torch
 from pyro.poutine.runtime import get_plates
 from torch import Tensor
 
-from empbayes import config
-from empbayes.denoising.conditional.shifted import ShiftedPrior
-from empbayes.denoising.normal_mixture import NormalMixturePrior
-from empbayes.denoising.structured.factor_mixture import FactorMixturePrior
-from empbayes.denoising.structured.product import ProductPrior
-from empbayes.errors import InputError
-from empbayes.kernel import Kernel
-from empbayes.noise.independent import Independent
-from empbayes.prior import DiscretePrior, Prior
+from empbayes._base.errors import InputError
+from empbayes.fitting import config
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.independent import Independent
+from empbayes.priors.base import DiscretePrior, Prior
+from empbayes.priors.factor_mixture import FactorMixturePrior
+from empbayes.priors.normal_mixture import NormalMixturePrior
+from empbayes.priors.product import ProductPrior
+from empbayes.priors.shifted import ShiftedPrior
 from empbayes.pyro.effect import Effect
 from empbayes.pyro.factor_effect import FactorEffect
 from empbayes.pyro.mixture_effect import MixtureEffect

@@ -12,18 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.box import Box
-from empbayes.denoising.normal_mixture import NormalMixturePrior
-from empbayes.errors import InputError
-from empbayes.prior import DiscretePrior
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
+from empbayes.numerics.box import Box
+from empbayes.priors.base import DiscretePrior
+from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.pyro.atoms import Atoms
 from empbayes.pyro.base import log_sum
 from empbayes.pyro.continuous import Continuous, no_density
 from empbayes.pyro.smooth import Smooth
 
 if TYPE_CHECKING:
-    from empbayes.denoising.structured.product import ProductPrior
+    from empbayes.priors.product import ProductPrior
 
 MOST_ATOMS = 10_000
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.denoising.structured.product import ProductPrior
-from empbayes.errors import InputError
-from empbayes.kernel import Kernel
-from empbayes.noise.independent import Independent
-from empbayes.prior import DiscretePrior
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.independent import Independent
+from empbayes.priors.base import DiscretePrior
+from empbayes.priors.product import ProductPrior
 from empbayes.pyro.effect import Effect, Flat, is_normal
 from empbayes.pyro.mixture_effect import MixtureEffect
 from empbayes.pyro.normal_noise import NormalNoise

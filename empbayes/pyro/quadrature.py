@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.denoising import small
-from empbayes.denoising.tilting import Tilter
+from empbayes._base.arrays import Array
+from empbayes.kernels.quadrature import Tilter
+from empbayes.numerics import matrices as small
 
 # Where panels end, in standard deviations to each side of a peak.
 COMPONENT_EDGES = 1.5, 3, 5, 8

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.box import Box
-from empbayes.errors import InputError
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
+from empbayes.numerics.box import Box
 from empbayes.pyro.atoms import Atoms, Enumerable
 from empbayes.pyro.base import Placed, choose
 from empbayes.pyro.continuous import Continuous
 
 if TYPE_CHECKING:
-    from empbayes.denoising.conditional.shifted import ShiftedPrior
+    from empbayes.priors.shifted import ShiftedPrior
 
 
 def shifted(prior: ShiftedPrior, dtype: torch.dtype | None = None, device: Any = None) -> Placed:

@@ -3,9 +3,9 @@
 import numpy as np
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.denoising.conditional.shifted import ShiftedPrior
-from empbayes.errors import InputError
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
+from empbayes.priors.shifted import ShiftedPrior
 from empbayes.pyro.effect import Effect, Flat, as_array, distinct
 from empbayes.pyro.shifted import frame
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.denoising.normal_mixture import NormalMixturePrior
+from empbayes._base.arrays import Array
+from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.pyro.base import choose, log_sum
 from empbayes.pyro.continuous import Continuous, mixed_moments, no_density
 

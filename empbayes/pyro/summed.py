@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from empbayes.arrays import as_floats, refuse
-from empbayes.errors import InputError, unknown
+from empbayes._base.arrays import as_floats, refuse
+from empbayes._base.errors import InputError, unknown
 from empbayes.pyro.base import Placed, broadcast, shaped
 from empbayes.pyro.effect import Effect, Flat
 

@@ -5,7 +5,7 @@ from functools import cache
 from types import MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
-from empbayes.errors import InputError, unknown
+from empbayes._base.errors import InputError, unknown
 from empbayes.registry.kinds import KINDS, checked, kind_of
 from empbayes.registry.loading import Plugin, installed
 from empbayes.registry.options import check_options

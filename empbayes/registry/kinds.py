@@ -4,7 +4,7 @@ import inspect
 from typing import Any, NamedTuple
 
 import empbayes as eb
-from empbayes.errors import InputError
+from empbayes._base.errors import InputError
 
 
 class Kind(NamedTuple):

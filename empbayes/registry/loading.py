@@ -8,8 +8,8 @@ from typing import Any
 
 import pluggy
 
-from empbayes import hooks
-from empbayes.errors import InputError, unknown
+from empbayes._base.errors import InputError, unknown
+from empbayes.registry import hooks
 from empbayes.registry.kinds import KINDS, checked
 
 FAILURES = Exception, SystemExit

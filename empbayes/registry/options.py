@@ -9,7 +9,7 @@ from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from empbayes.errors import InputError, unknown
+from empbayes._base.errors import InputError, unknown
 
 Test = Callable[[object], bool]
 SIMPLE: dict[type, tuple[str, Test]] = {

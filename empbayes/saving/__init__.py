@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from empbayes._base.errors import InputError
+from empbayes._base.files import replacing
 from empbayes.denoising.posterior import Posterior
-from empbayes.errors import InputError
-from empbayes.files import replacing
 from empbayes.saving import container
 from empbayes.saving.coding import Decoder, Encoder
 from empbayes.saving.kernels import KernelNeeded, Kernels

@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from empbayes.denoising.conditional.terms import WAVES, Levels
-from empbayes.errors import InputError
+from empbayes._base.errors import InputError
+from empbayes.priors.terms import WAVES, Levels
 
 if TYPE_CHECKING:
-    from empbayes.denoising.conditional.bands import Bands
-    from empbayes.denoising.conditional.implied_counts import ImpliedCounts, ScaledCounts
-    from empbayes.denoising.conditional.prior import ConditionalPrior
-    from empbayes.denoising.conditional.regression import Regression
-    from empbayes.denoising.conditional.terms import Curve, Terms
-    from empbayes.denoising.conditional.trend import Trend
-    from empbayes.denoising.empirical_null import EmpiricalNull
-    from empbayes.denoising.link import Link
+    from empbayes.denoising.corrections.empirical_null import EmpiricalNull
+    from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledCounts
+    from empbayes.denoising.corrections.moderation import Moderation
+    from empbayes.denoising.covariates.bands import Bands
+    from empbayes.denoising.covariates.regression import Regression
+    from empbayes.denoising.covariates.trend import Trend
     from empbayes.denoising.model import PosteriorModel
-    from empbayes.denoising.moderation import Moderation
-    from empbayes.denoising.normal_mixture import NormalMixturePrior
-    from empbayes.prior import Prior
-    from empbayes.result import Fit
+    from empbayes.fitting.result import Fit
+    from empbayes.numerics.link import Link
+    from empbayes.priors.base import Prior
+    from empbayes.priors.conditional import ConditionalPrior
+    from empbayes.priors.normal_mixture import NormalMixturePrior
+    from empbayes.priors.terms import Curve, Terms
 
 
 def need(condition: object, fault: str) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from empbayes import config
-from empbayes.arrays import Array, frozen
-from empbayes.errors import InputError
+from empbayes._base.arrays import Array, frozen
+from empbayes._base.errors import InputError
+from empbayes.fitting import config
 from empbayes.saving.checks import need
 from empbayes.saving.container import NUMBER
 from empbayes.saving.kernels import Kernels, NamedKernel, OwnKernel

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from empbayes.arrays import Array
-from empbayes.errors import InputError
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
 
 VERSION = 1
 MAX_BYTES = 1 << 30

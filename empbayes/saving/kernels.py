@@ -11,11 +11,12 @@ import numpy as np
 from torch import Tensor
 from torch.distributions.constraints import Constraint
 
-from empbayes import config, registry
-from empbayes.denoising.conditional.implied_counts import ScaledCounts
-from empbayes.errors import InputError
-from empbayes.kernel import Kernel
-from empbayes.noise.independent import Independent
+from empbayes import registry
+from empbayes._base.errors import InputError
+from empbayes.denoising.corrections.implied_counts import ScaledCounts
+from empbayes.fitting import config
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.independent import Independent
 from empbayes.registry.options import options_of
 
 

@@ -13,32 +13,32 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from empbayes.box import Box
-from empbayes.dataset import Layout
-from empbayes.denoising.conditional.bands import Bands
-from empbayes.denoising.conditional.from_y import Origin
-from empbayes.denoising.conditional.implied_counts import ImpliedCounts, ScaledCounts
-from empbayes.denoising.conditional.prior import ConditionalPrior, Trends
-from empbayes.denoising.conditional.regression import Regression
-from empbayes.denoising.conditional.shifted import ShiftedPrior
-from empbayes.denoising.conditional.terms import Curve, Levels, Terms
-from empbayes.denoising.conditional.trend import Trend
-from empbayes.denoising.empirical_null import EmpiricalNull
+from empbayes.denoising.corrections.empirical_null import EmpiricalNull
+from empbayes.denoising.corrections.from_y import Origin
+from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledCounts
+from empbayes.denoising.corrections.moderation import Moderation
+from empbayes.denoising.corrections.reading import Reader
+from empbayes.denoising.covariates.bands import Bands
+from empbayes.denoising.covariates.regression import Regression
+from empbayes.denoising.covariates.trend import Trend
+from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.learned import Learned
-from empbayes.denoising.link import Link
 from empbayes.denoising.model import PosteriorModel
-from empbayes.denoising.moderation import Moderation
-from empbayes.denoising.normal_mixture import NormalMixturePrior
-from empbayes.denoising.race import Score
-from empbayes.denoising.reading import Reader
-from empbayes.denoising.structured.factor_mixture import FactorMixturePrior
-from empbayes.denoising.structured.product import ProductPrior
-from empbayes.loop import Record as Step
-from empbayes.noise.independent import Independent
-from empbayes.prior import DiscretePrior, Prior
-from empbayes.result import Fit, LoadedFit, Outline
+from empbayes.fitting.result import Fit, LoadedFit, Outline
+from empbayes.kernels.dataset import Layout
+from empbayes.kernels.independent import Independent
+from empbayes.numerics.box import Box
+from empbayes.numerics.link import Link
+from empbayes.priors.base import DiscretePrior, Prior
+from empbayes.priors.conditional import ConditionalPrior, Trends
+from empbayes.priors.factor_mixture import FactorMixturePrior
+from empbayes.priors.normal_mixture import NormalMixturePrior
+from empbayes.priors.product import ProductPrior
+from empbayes.priors.shifted import ShiftedPrior
+from empbayes.priors.terms import Curve, Levels, Terms
 from empbayes.saving import checks
 from empbayes.saving.kernels import NamedKernel, OwnKernel
+from empbayes.solver.loop import Record as Step
 
 
 class Group(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from empbayes import config
-from empbayes.arrays import Array, as_floats, check_count, check_size, frozen
-from empbayes.bayes import Bayes, RowsUnderPrior
-from empbayes.dataset import Dataset
-from empbayes.errors import InputError, unknown
-from empbayes.kernel import Kernel
-from empbayes.prior import DiscretePrior
-from empbayes.result import Fit
+from empbayes._base.arrays import Array, as_floats, check_count, check_size, frozen
+from empbayes._base.errors import InputError, unknown
+from empbayes.fitting import config
+from empbayes.fitting.result import Fit
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.dataset import Dataset
+from empbayes.priors.base import DiscretePrior
+from empbayes.priors.bayes import Bayes, RowsUnderPrior
 from empbayes.simulation.priors import PRIORS
 
 

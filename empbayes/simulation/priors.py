@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import ndtri
 
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 from empbayes.simulation.recipe import Continuous, Recipe, Shape
 
 LINE_CELLS = 2000

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from empbayes.arrays import Array
-from empbayes.prior import DiscretePrior
+from empbayes._base.arrays import Array
+from empbayes.priors.base import DiscretePrior
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from empbayes.errors import InputError
-from empbayes.frames import is_dask, leaves, named_columns, names_in
+from empbayes._base.errors import InputError
+from empbayes.data.frames import is_dask, leaves, named_columns, names_in
 from empbayes.streaming import source
 from empbayes.streaming.source import Piece, Source
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from empbayes.arrays import Array
-from empbayes.bayes import Bayes
-from empbayes.kernel import Kernel
-from empbayes.prior import DiscretePrior
+from empbayes._base.arrays import Array
+from empbayes.kernels.base import Kernel
+from empbayes.priors.base import DiscretePrior
+from empbayes.priors.bayes import Bayes
 from empbayes.streaming.arguments import has_rows
 from empbayes.streaming.pieces import checked
 from empbayes.streaming.source import Piece, Source

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from empbayes.arrays import Array
-from empbayes.extras import optional
-from empbayes.frames import is_dask
+from empbayes._base.arrays import Array
+from empbayes._base.extras import optional
+from empbayes._base.threads import single_threaded_libraries
+from empbayes.data.frames import is_dask
 from empbayes.streaming.arguments import Key, Shared, row_count
 from empbayes.streaming.source import Piece, Source, even_edges, numbered_from
-from empbayes.threads import single_threaded_libraries
 
 dask, da = optional("dask", "dask"), optional("dask.array", "dask")
 

@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 import numpy as np
 from torch import Tensor
 
-from empbayes.arrays import Array, Index
-from empbayes.errors import InputError
-from empbayes.passes import Passes
-from empbayes.prior import DiscretePrior
-from empbayes.problem import Problem
-from empbayes.rows import Rows, joined
-from empbayes.slopes import Slopes
+from empbayes._base.arrays import Array, Index
+from empbayes._base.errors import InputError
+from empbayes.data.rows import Rows, joined
+from empbayes.numerics.slopes import Slopes
+from empbayes.priors.base import DiscretePrior
+from empbayes.solver.passes import Passes
+from empbayes.solver.problem import Problem
 from empbayes.streaming.pieces import Setup
 from empbayes.streaming.source import Piece, Source
 

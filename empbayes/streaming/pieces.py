@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from empbayes.box import Box
-from empbayes.collapsing import collapsed
-from empbayes.dataset import Dataset
-from empbayes.frames import from_frame
-from empbayes.kernel import Kernel
-from empbayes.objective import Objective
-from empbayes.problem import Problem
-from empbayes.strategy import AtomStrategy
+from empbayes.data.collapsing import collapsed
+from empbayes.data.frames import from_frame
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.dataset import Dataset
+from empbayes.numerics.box import Box
+from empbayes.solver.objective import Objective
+from empbayes.solver.problem import Problem
+from empbayes.solver.strategy import AtomStrategy
 from empbayes.streaming.source import Piece
 
 

@@ -8,16 +8,16 @@ from typing import cast
 
 import numpy as np
 
-from empbayes.arrays import Index
-from empbayes.errors import InputError, KernelFault, RowError
-from empbayes.passes import Passes
-from empbayes.problem import Problem
-from empbayes.rows import Rows, joined
-from empbayes.streaming.census import Census
+from empbayes._base.arrays import Index
+from empbayes._base.errors import InputError, KernelFault, RowError
+from empbayes.data.rows import Rows, joined
+from empbayes.solver.passes import Passes
+from empbayes.solver.problem import Problem
+from empbayes.streaming.coreset import distinct
+from empbayes.streaming.first_pass import Census
 from empbayes.streaming.passes import StreamedPasses
 from empbayes.streaming.pieces import Setup
 from empbayes.streaming.source import Piece, Source
-from empbayes.streaming.stand_in import distinct
 
 GUESTS = 6000
 

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from empbayes.arrays import Array
-from empbayes.errors import RowError
+from empbayes._base.arrays import Array
+from empbayes._base.errors import RowError
 
 Piece: TypeAlias = dict[str, Any]  # the data arguments of `fit`, y among them, for some of the rows
 Result = TypeVar("Result")

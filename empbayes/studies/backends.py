@@ -4,7 +4,7 @@ from typing import Any
 
 import empbayes as eb
 from empbayes import registry
-from empbayes.extras import MissingExtra
+from empbayes._base.extras import MissingExtra
 from empbayes.studies.report import Report, panels
 from empbayes.studies.run import Run
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 from empbayes.studies.run import Run
 
 ROWS = 2000

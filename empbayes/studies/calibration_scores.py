@@ -3,7 +3,7 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 
 LEVEL = 0.9
 RATE = 0.1

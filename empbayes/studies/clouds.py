@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 import empbayes as eb
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 
 
 def scatter(panel: Axes, title: str, points: Array) -> None:

@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 from empbayes.studies.report import Report, panels
 from empbayes.studies.run import Run
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 from empbayes.studies.report import Report, panels
 from empbayes.studies.rivals import Density, gaussian_mixture, poisson_regression
 from empbayes.studies.run import Run

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.optimize import minimize
 
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 
 Density: TypeAlias = Callable[[Array], Array]
 

@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.optimize import nnls
 
 import empbayes as eb
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 from empbayes.studies.report import Report, panels
 from empbayes.studies.run import Run
 

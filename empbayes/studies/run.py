@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from tqdm.auto import tqdm
 
-from empbayes.arrays import check_count
+from empbayes._base.arrays import check_count
 
 Item = TypeVar("Item")
 

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from scipy.optimize import minimize_scalar
 
 import empbayes as eb
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 
 Noise: TypeAlias = dict[str, Any]  # se, or cov
 TINY = 1e-9

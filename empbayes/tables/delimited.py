@@ -10,7 +10,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
-from empbayes.errors import InputError
+from empbayes._base.errors import InputError
 from empbayes.tables.header import Header
 from empbayes.tables.table import Table, connect, literal, place, plain
 

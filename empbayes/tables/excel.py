@@ -10,7 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from empbayes.errors import InputError, unknown
+from empbayes._base.errors import InputError, unknown
 from empbayes.tables.delimited import as_text, load_text
 from empbayes.tables.header import SEARCHED_LINES, Header, find_header
 from empbayes.tables.table import Table

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from empbayes.errors import InputError, unknown
+from empbayes._base.errors import InputError, unknown
 from empbayes.tables.table import plain
 
 SEARCHED_LINES = 1000

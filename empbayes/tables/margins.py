@@ -2,7 +2,7 @@
 
 import re
 
-from empbayes.errors import InputError
+from empbayes._base.errors import InputError
 from empbayes.tables.numbers import MISSING
 from empbayes.tables.table import Table, literal, plain
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from empbayes.errors import InputError, RowError
+from empbayes._base.errors import InputError, RowError
 from empbayes.tables.table import Table, literal, place
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "none", "missing", ".", "-", "--", "?")

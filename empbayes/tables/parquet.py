@@ -9,7 +9,7 @@ from pathlib import Path
 
 import duckdb
 
-from empbayes.errors import InputError
+from empbayes._base.errors import InputError
 from empbayes.tables.table import Table, connect, literal
 
 SIGNATURE = b"PAR1\x15"  # the magic number and the first byte of a page header, which no text has

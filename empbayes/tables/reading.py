@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from empbayes.errors import InputError
+from empbayes._base.errors import InputError
 from empbayes.tables import excel, parquet
 from empbayes.tables.delimited import load_text
 from empbayes.tables.header import find_header

@@ -8,7 +8,7 @@ from pathlib import Path
 from bs4.dammit import UnicodeDammit
 from xopen import xopen
 
-from empbayes.errors import InputError
+from empbayes._base.errors import InputError
 
 STANDARD_INPUT = Path("-")
 

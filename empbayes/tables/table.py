@@ -7,7 +7,7 @@ from typing import Any
 
 import duckdb
 
-from empbayes.errors import InputError, unknown
+from empbayes._base.errors import InputError, unknown
 
 OFFLINE = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false"}
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xopen import xopen
 
-from empbayes.errors import InputError
-from empbayes.files import check_writable, replacing
+from empbayes._base.errors import InputError
+from empbayes._base.files import check_writable, replacing
 from empbayes.tables import excel, parquet
 from empbayes.tables.kinds import typed_columns
 from empbayes.tables.table import Table, literal

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from empbayes import registry
-from empbayes.arrays import Array
-from empbayes.errors import ConvergenceError
-from empbayes.model import MixingModel
+from empbayes._base.arrays import Array
+from empbayes._base.errors import ConvergenceError
+from empbayes.fitting.model import MixingModel
 from empbayes.registry.options import options_of
 from empbayes.testing.faults import blamed, require
 

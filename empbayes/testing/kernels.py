@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes import config
-from empbayes.arrays import Array, as_floats
-from empbayes.dataset import Dataset
-from empbayes.errors import InputError
-from empbayes.kernel import Kernel
-from empbayes.model import MixingModel
-from empbayes.noise.evaluator import Evaluator
-from empbayes.prior import DiscretePrior
-from empbayes.result import Fit
+from empbayes._base.arrays import Array, as_floats
+from empbayes._base.errors import InputError
+from empbayes.fitting import config
+from empbayes.fitting.model import MixingModel
+from empbayes.fitting.result import Fit
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.likelihood import Evaluator
+from empbayes.priors.base import DiscretePrior
 from empbayes.testing.faults import blamed, require
 from empbayes.testing.masses import Masses, integrated, summed
 

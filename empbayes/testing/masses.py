@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from empbayes.arrays import Array
+from empbayes._base.arrays import Array
 
 OFFSETS = np.outer([-1, 1], np.append(0, np.logspace(-30, 30, 6001))).ravel()
 CELL_ERROR = 1e-5

@@ -3,8 +3,8 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.noise.probing import second_modes
+from empbayes._base.arrays import Array
+from empbayes.solver.probing import second_modes
 
 
 class Adaptive(eb.AtomStrategy):

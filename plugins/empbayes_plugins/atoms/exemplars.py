@@ -1,8 +1,8 @@
 """Atoms on the rows themselves (Lashkari and Golland 2007)."""
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.strategy import check_size
+from empbayes._base.arrays import Array
+from empbayes.solver.strategy import check_size
 
 
 class Exemplars(eb.AtomStrategy):

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
 import empbayes as eb
-from empbayes.arrays import Array, Mask, check_count
-from empbayes.passes import Passes
-from empbayes.strategy import MAX_CANDIDATES
+from empbayes._base.arrays import Array, Mask, check_count
+from empbayes.solver.passes import Passes
+from empbayes.solver.strategy import MAX_CANDIDATES
 
 LEAST_SIZE = {1: 300, 2: 32}
 WIDEST_SPACING = 1.0  # in typical noise widths

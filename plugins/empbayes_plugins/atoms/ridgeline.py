@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.strategy import check_size
+from empbayes._base.arrays import Array
+from empbayes.solver.strategy import check_size
 
 POOL = 2000  # the rows that are combined
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.noise.scalar import LocationKernel
+from empbayes._base.arrays import Array
+from empbayes.kernels.scalar import LocationKernel
 from empbayes_plugins.kernels.normal.noise import check_se
 
 ROOT_2 = math.sqrt(2)

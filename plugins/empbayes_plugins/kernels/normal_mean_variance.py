@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.distributions import constraints
 
 import empbayes as eb
-from empbayes.arrays import Array, refuse
-from empbayes.noise.counts import check_counts
-from empbayes.noise.scalar import ScalarKernel, require_positive
+from empbayes._base.arrays import Array, refuse
+from empbayes.kernels.counts import check_counts
+from empbayes.kernels.scalar import ScalarKernel, require_positive
 from empbayes_plugins.kernels.chi_square import ChiSquare, relative_width
 
 _VARIANCE = ChiSquare()

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array, refuse
-from empbayes.noise.scalar import LocationKernel
+from empbayes._base.arrays import Array, refuse
+from empbayes.kernels.scalar import LocationKernel
 from empbayes_plugins.kernels.normal.noise import check_se
 
 NORMAL_DF = 1e8  # infinite degrees of freedom count as this many

@@ -12,11 +12,11 @@ from functools import partial
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.box import Box
-from empbayes.overlap import Overlap
-from empbayes.passes import Passes
-from empbayes.tabulated import tabulated
+from empbayes._base.arrays import Array
+from empbayes.kernels.overlap import Overlap
+from empbayes.numerics.box import Box
+from empbayes.numerics.interpolation import tabulated
+from empbayes.solver.passes import Passes
 
 
 class L2(eb.Objective):

@@ -13,8 +13,8 @@ import torch
 from scipy.spatial import KDTree
 
 import empbayes as eb
-from empbayes.arrays import Array, Index
-from empbayes.sampling import sampled
+from empbayes._base.arrays import Array, Index
+from empbayes.data.sampling import sampled
 
 FEWEST_SKETCHED, ROWS_PER_ATOM, ROWS_PER_NEED = 10_000, 50, 20
 CLOSER = 5  # times as many rows as the sketch has

@@ -5,10 +5,10 @@ from functools import cache, partial
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array, Index
-from empbayes.denoising.candidates import takes_free_mixtures
-from empbayes.denoising.race import ENOUGH_SCORED, Score, race
-from empbayes.denoising.structured.bench import suits
+from empbayes._base.arrays import Array, Index
+from empbayes.denoising.cross_validation import ENOUGH_SCORED, Score, race
+from empbayes.denoising.multivariate.survey import suits
+from empbayes.denoising.normal_mixtures.candidates import takes_free_mixtures
 from empbayes_plugins.priors.clusters import Clusters
 from empbayes_plugins.priors.deconvolution import Deconvolution
 from empbayes_plugins.priors.mixtures import Mixtures

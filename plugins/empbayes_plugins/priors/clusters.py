@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 import empbayes as eb
-from empbayes.arrays import Array, check_count
-from empbayes.denoising.structured.algebra import Dense, inverted
-from empbayes.denoising.structured.bench import Bench
-from empbayes.denoising.structured.factor_mixture import FactorMixturePrior, Normal
-from empbayes.denoising.structured.normal_fit import refined
-from empbayes.denoising.structured.table import Table
+from empbayes._base.arrays import Array, check_count
+from empbayes.denoising.multivariate.normal_fit import refined
+from empbayes.denoising.multivariate.survey import Bench
+from empbayes.kernels.gaussian import Dense, inverted
+from empbayes.kernels.normal_noise import Table
+from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
 from empbayes_plugins.priors.structured import Structured
 
 MOST_CLUSTERS = 150

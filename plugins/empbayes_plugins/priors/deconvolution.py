@@ -1,9 +1,9 @@
 """A few normals, each with a covariance of its own."""
 
 import empbayes as eb
-from empbayes.arrays import check_count
-from empbayes.denoising.structured.bench import Bench
-from empbayes.denoising.structured.deconvolving import Deconvolved, deconvolved, started
+from empbayes._base.arrays import check_count
+from empbayes.denoising.multivariate.deconvolving import Deconvolved, deconvolved, started
+from empbayes.denoising.multivariate.survey import Bench
 from empbayes_plugins.priors.structured import Structured
 
 COUNTS = 2, 3, 4, 6, 8, 11, 16, 22

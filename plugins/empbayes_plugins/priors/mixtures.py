@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 import empbayes as eb
-from empbayes.denoising.averaging import averaged, described, spike_points
-from empbayes.denoising.candidates import candidates, one_normal
-from empbayes.denoising.mixture_fit import Fitted, at_points
+from empbayes.denoising.normal_mixtures.averaging import averaged, described, spike_points
+from empbayes.denoising.normal_mixtures.candidates import candidates, one_normal
+from empbayes.denoising.normal_mixtures.mixture_fit import Fitted, at_points
 
 EVEN_ODDS_ROWS = 2000
 LEAST_RATIO = 0.1

@@ -3,10 +3,10 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes.denoising.averaging import averaged
-from empbayes.denoising.candidates import MOST_FREE_COORDINATES, one_normal
-from empbayes.denoising.structured.bench import Bench, suits
-from empbayes.denoising.structured.covariance import Form, toward_common
+from empbayes.denoising.multivariate.covariance import Form, toward_common
+from empbayes.denoising.multivariate.survey import Bench, suits
+from empbayes.denoising.normal_mixtures.averaging import averaged
+from empbayes.denoising.normal_mixtures.candidates import MOST_FREE_COORDINATES, one_normal
 from empbayes_plugins.priors.structured import Structured
 
 

@@ -8,12 +8,12 @@ from scipy.cluster.hierarchy import ward
 from scipy.spatial.distance import squareform
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.denoising.structured.bench import Bench, cut
-from empbayes.denoising.structured.deconvolving import deconvolved, started
-from empbayes.denoising.structured.factor_mixture import FactorMixturePrior, Normal
-from empbayes.denoising.structured.table import Table
-from empbayes.weights import best_weights
+from empbayes._base.arrays import Array
+from empbayes.denoising.multivariate.deconvolving import deconvolved, started
+from empbayes.denoising.multivariate.survey import Bench, cut
+from empbayes.kernels.normal_noise import Table
+from empbayes.numerics.weights import best_weights
+from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
 from empbayes_plugins.priors.structured import Structured
 from empbayes_plugins.priors.unimodal import Unimodal
 

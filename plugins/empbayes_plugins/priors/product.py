@@ -3,10 +3,10 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import check_flag, shared
-from empbayes.box import Box
-from empbayes.denoising.normal_mixture import components
-from empbayes.denoising.structured.product import ProductPrior
+from empbayes._base.arrays import check_flag, shared
+from empbayes.numerics.box import Box
+from empbayes.priors.normal_mixture import components
+from empbayes.priors.product import ProductPrior
 from empbayes_plugins.priors.mixtures import Mixtures
 
 MOST_POOLED = 1_000_000  # values

@@ -3,8 +3,8 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes.denoising.averaging import averaged, described
-from empbayes.denoising.candidates import candidates
+from empbayes.denoising.normal_mixtures.averaging import averaged, described
+from empbayes.denoising.normal_mixtures.candidates import candidates
 
 
 class Smooth(eb.PriorFamily):

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 
 import empbayes as eb
-from empbayes.denoising.structured.bench import Bench
+from empbayes.denoising.multivariate.survey import Bench
 from empbayes_plugins.priors.smooth import Smooth
 
 

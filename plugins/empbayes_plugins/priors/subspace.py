@@ -4,14 +4,14 @@ import numpy as np
 import torch
 
 import empbayes as eb
-from empbayes.arrays import check_count
-from empbayes.box import Box
-from empbayes.denoising.averaging import blended
-from empbayes.denoising.candidates import MOST_FREE_COORDINATES, candidates
-from empbayes.denoising.structured.algebra import cost, inverted, times
-from empbayes.denoising.structured.bench import Bench
-from empbayes.denoising.structured.factor_mixture import Normal
+from empbayes._base.arrays import check_count
+from empbayes.denoising.multivariate.survey import Bench
+from empbayes.denoising.normal_mixtures.averaging import blended
+from empbayes.denoising.normal_mixtures.candidates import MOST_FREE_COORDINATES, candidates
 from empbayes.denoising.survey import MOST_ROWS
+from empbayes.kernels.gaussian import cost, inverted, times
+from empbayes.numerics.box import Box
+from empbayes.priors.factor_mixture import Normal
 from empbayes_plugins.priors.structured import Structured
 
 MOST_DIRECTIONS = 3  # by default; in more, few mixtures can be told from a normal

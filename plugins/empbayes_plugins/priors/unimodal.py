@@ -6,11 +6,11 @@ import numpy as np
 from scipy.optimize import minimize
 
 import empbayes as eb
-from empbayes.arrays import Array, as_floats
-from empbayes.denoising.averaging import null_favour
-from empbayes.denoising.candidates import check_few_coordinates
-from empbayes.denoising.normal_mixture import components
-from empbayes.weights import best_weights
+from empbayes._base.arrays import Array, as_floats
+from empbayes.denoising.normal_mixtures.averaging import null_favour
+from empbayes.denoising.normal_mixtures.candidates import check_few_coordinates
+from empbayes.numerics.weights import best_weights
+from empbayes.priors.normal_mixture import components
 
 MOST_SCALES = 60
 

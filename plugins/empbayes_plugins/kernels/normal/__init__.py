@@ -13,25 +13,25 @@ import torch
 from torch import Tensor
 
 import empbayes as eb
-from empbayes.arrays import Array, Index, Mask, shared
-from empbayes.block import Block
-from empbayes.box import Box
-from empbayes.certifying.enclosure import Enclosure
-from empbayes.denoising.link import Link
-from empbayes.denoising.tilting import Tilter
-from empbayes.field import Field
-from empbayes.kernel import Region
-from empbayes.overlap import Overlap
+from empbayes._base.arrays import Array, Index, Mask, shared
+from empbayes.certificate.enclosure import Enclosure
+from empbayes.certificate.normal import normal_enclosure
+from empbayes.kernels.base import Region
+from empbayes.kernels.block import Block
+from empbayes.kernels.gauss_transform import Field
+from empbayes.kernels.overlap import Overlap
+from empbayes.kernels.quadrature import Tilter
+from empbayes.numerics.box import Box
+from empbayes.numerics.link import Link
 from empbayes_plugins.kernels.normal.bins import binned, finely_binned
 from empbayes_plugins.kernels.normal.blurred import log_blurred
 from empbayes_plugins.kernels.normal.choosing import normal_block
 from empbayes_plugins.kernels.normal.condensing import condensed
 from empbayes_plugins.kernels.normal.confine import confined
 from empbayes_plugins.kernels.normal.crossings import crossings
-from empbayes_plugins.kernels.normal.enclosure import normal_enclosure
+from empbayes_plugins.kernels.normal.gauss_transform import plane_of
 from empbayes_plugins.kernels.normal.noise import check_noise, precision
 from empbayes_plugins.kernels.normal.overlap import NormalOverlap
-from empbayes_plugins.kernels.normal.plane import plane_of
 from empbayes_plugins.kernels.normal.tilter import NormalTilter
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array, Index
-from empbayes.binning import LEAST_SAVING, bin_keys, matching_points
-from empbayes.cells import cell_labels
-from empbayes.partition import typical
+from empbayes._base.arrays import Array, Index
+from empbayes.data.binning import LEAST_SAVING, bin_keys, matching_points
+from empbayes.numerics.cells import cell_labels
+from empbayes.solver.partition import typical
 
 BIN_SIZES = {1: 0.08, 2: 0.5}  # in standard errors, by how many things vary between rows
 WIDE_BIN, WIDEST_BIN = 0.6, 0.9

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 import empbayes as eb
-from empbayes.arrays import Array, Index
-from empbayes.block import LOG2_E, TILE_NUMBERS, Block, bounded_exp, bounded_exp2, joined
-from empbayes.box import Box
-from empbayes.partition import runs
+from empbayes._base.arrays import Array, Index
+from empbayes.kernels.block import LOG2_E, TILE_NUMBERS, Block, bounded_exp, bounded_exp2, joined
+from empbayes.numerics.box import Box
+from empbayes.solver.partition import runs
 from empbayes_plugins.kernels.normal.noise import log_height
 
 KEPT_FEATURES = 3  # up to here the products of every two features are small enough to keep

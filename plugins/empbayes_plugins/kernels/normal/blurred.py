@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from empbayes.errors import InputError
+from empbayes._base.errors import InputError
 
 LOG_2_PI = math.log(2 * math.pi)
 UNSEEN = 1e15  # the standard error that stands for an infinite one; its square fits float32

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 import empbayes as eb
-from empbayes.block import Block
-from empbayes.partition import typical
+from empbayes.kernels.block import Block
+from empbayes.solver.partition import typical
 from empbayes_plugins.kernels.normal.blocks import ProductBlock, ResidualBlock
 from empbayes_plugins.kernels.normal.lattice_block import LatticeBlock
 from empbayes_plugins.kernels.normal.noise import precision

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from empbayes.arrays import Array
-from empbayes.box import Box
+from empbayes._base.arrays import Array
+from empbayes.numerics.box import Box
 
 
 def confined(centres: Array, precisions: Array, box: Box) -> Array:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.box import Box
+from empbayes._base.arrays import Array
+from empbayes.numerics.box import Box
 from empbayes_plugins.kernels.normal.confine import confined
 from empbayes_plugins.kernels.normal.noise import precision
 

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.block import LOG2_E, LOG2_LIMIT, bounded_exp2, joined
+from empbayes._base.arrays import Array
+from empbayes.kernels.block import LOG2_E, LOG2_LIMIT, bounded_exp2, joined
 
 SPACING = 0.66  # of τ: good to 3e-10 for the narrowest bumps
 RADIUS = 7.5  # a bump is left out from this many of its widths

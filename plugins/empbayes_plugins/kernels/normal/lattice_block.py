@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes.arrays import Array
-from empbayes.block import LOG2_E, bounded_exp2
-from empbayes.box import Box
-from empbayes.partition import runs
+from empbayes._base.arrays import Array
+from empbayes.kernels.block import LOG2_E, bounded_exp2
+from empbayes.numerics.box import Box
+from empbayes.solver.partition import runs
 from empbayes_plugins.kernels.normal.blocks import ProductBlock
 from empbayes_plugins.kernels.normal.lattice import Lattice, Line
 

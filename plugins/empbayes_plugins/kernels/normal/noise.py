@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 import empbayes as eb
-from empbayes.arrays import Array, Mask, per_row, refuse, shared
+from empbayes._base.arrays import Array, Mask, per_row, refuse, shared
 
 SE_RANGE = 1e-70, 1e70  # fourth powers of their inverses must stay finite
 MAX_Y = 1e75

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 import empbayes as eb
-from empbayes.arrays import Array
-from empbayes.cells import cell_labels, distinct_labels, one_of_each
-from empbayes.overlap import AdditiveOverlap, without_needles
-from empbayes.passes import Passes
-from empbayes.rows import take
-from empbayes.tabulated import tabulated
+from empbayes._base.arrays import Array
+from empbayes.data.rows import take
+from empbayes.kernels.overlap import AdditiveOverlap, without_needles
+from empbayes.numerics.cells import cell_labels, distinct_labels, one_of_each
+from empbayes.numerics.interpolation import tabulated
+from empbayes.solver.passes import Passes
 from empbayes_plugins.kernels.normal.noise import precision
 
 DIGITS = 11

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 import empbayes as eb
-from empbayes.arrays import Mask
-from empbayes.denoising import small
-from empbayes.denoising.tilting import Tilted, Tilter
+from empbayes._base.arrays import Mask
+from empbayes.kernels.quadrature import Tilted, Tilter
+from empbayes.numerics import matrices as small
 from empbayes_plugins.kernels.normal.noise import SE_RANGE
 
 UNSEEN = 1e100  # the standard error that stands for an infinite one

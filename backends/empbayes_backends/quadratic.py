@@ -1,0 +1,144 @@
+"""The loss's quadratic model around a prior, over its weights, new atoms' weights, and its atoms' moves.
+
+Moving atom j by δ changes the mixture by u · ∇p with u = w δ. To second order it also adds
+−½ uᵀ ∇²h u / w to the loss, where h is the direction function. With both, a step is Newton's.
+"""
+
+import numpy as np
+
+from empbayes._base.arrays import Array
+from empbayes.numerics.simplex import minimise_on_simplex
+from empbayes.numerics.slopes import Axes
+from empbayes.priors.base import DiscretePrior
+from empbayes.solver.objective import Iterate
+from empbayes.solver.problem import Problem
+from empbayes.solver.search.base import MANY_ATOMS, Peaks
+from empbayes_backends.elimination import Elimination
+from empbayes_backends.merging import merged
+
+MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves along one line only
+FEWEST_SKETCHED = 200  # unknowns; with fewer, exact curvature costs less than a search
+CLOSE_GAP = 5e-3  # below it, a small sample's curvature makes steps overshoot
+MAX_MOVE = 0.7  # in noise widths
+ATTEMPTS = 3
+# Times a move's square and curvature, this stiffness stands for its fourth power: on a line, and otherwise.
+BOW = 0.3, 2.0
+MISFIT = 0.2  # of a step's gain
+NEAR, MERGING_COST = 0.2, 0.05  # atoms this close are merged, if each pair costs that share of the gain
+
+
+class QuadraticModel:
+    def __init__(
+        self, problem: Problem, iterate: Iterate, new: Peaks, movable: bool, sketch: bool = False
+    ) -> None:
+        self._problem, self._iterate = problem, iterate
+        atoms = iterate.prior.points
+        self._points = np.concatenate([atoms, new.points])
+        self._weights = np.concatenate([iterate.prior.weights, np.zeros(len(new.points))])
+        directions = np.empty((0, 0, problem.dimension))
+        if movable:
+            new_metric = np.eye(problem.dimension) / new.widths[:, None] ** 2
+            self._metric = np.concatenate([iterate.at_atoms.metric, new_metric])
+            self._axes = Axes.at(atoms, iterate.at_atoms, problem.box)
+            if atoms.size > MAX_MOVES and problem.dimension > 1:
+                self._axes = _along_newton_line(self._axes)
+            directions = self._axes.directions
+        # Curvature from fewer rows costs a step a little of its gain. The slopes must be exact.
+        pays = problem.binned is not problem or len(self._points) + directions[:, :, 0].size > FEWEST_SKETCHED
+        curved = iterate
+        if sketch and pays:
+            near_end = len(new.gaps) == 0 or new.gaps[0] < CLOSE_GAP
+            curved = iterate.close_sketch if near_end else iterate.sketch
+        self._heights, self._hessian = curved.quadratic(self._points, directions)
+        self._is_sketched = curved is not iterate
+        if self._is_sketched:
+            fresh = iterate.heights(new.points) if len(new.points) else np.empty(0)
+            self._heights = np.append(iterate.atom_heights, fresh)
+
+    def with_moves(self, damping: float, merge: bool = True) -> DiscretePrior | None:
+        """The model's minimum, or None if the loss is no lower there. Damping shortens the moves."""
+        try:
+            weights, lengths, gain = self._minimum(damping)
+        except np.linalg.LinAlgError:
+            return None
+        start, old = self._weights, len(lengths)
+        near = np.full(len(weights), NEAR if merge else 1e-5)
+        if old >= MANY_ATOMS:  # then some pair is rightly close, and joining it would undo the step
+            curvature = self._hessian.diagonal()[: len(weights)] * weights**2
+            near = np.minimum(near, (MERGING_COST * gain / (curvature + 1e-300)) ** 0.25)
+        for distances in (near, np.minimum(near, NEAR / 20)) if merge else (near,):
+            prior = self._reached(weights, lengths, distances)
+            if self._is_better(prior):
+                return prior
+            if len(prior) == np.count_nonzero(weights):
+                break
+        if self._is_sketched:  # its curvature may be too low, which damping the moves alone would not mend
+            halfway = (start + weights) / 2
+            prior = self._reached(
+                halfway, lengths * (weights / (2 * halfway + 1e-300))[:old, None], NEAR / 20
+            )
+            return prior if self._is_better(prior) else None
+        return None
+
+    def _minimum(self, damping: float) -> tuple[Array, Array, float]:
+        """The weights, how far each old atom goes along each of its axes, and the fall to first order."""
+        count, old = len(self._points), len(self._iterate.prior)
+        hessian, axes, start = self._hessian, self._axes, self._weights
+        first = (np.abs(axes.bend) + (damping + 1e-12)) / start[:old, None]
+        matrix, own = hessian[count:, count:].copy(), hessian.diagonal()[count:].reshape(old, -1)
+        matrix.flat[:: len(matrix) + 1] += first.ravel()
+        # The moves have no limits, so they are eliminated and leave a smaller problem in the weights.
+        free = Elimination(matrix, np.concatenate([hessian[:count, count:], axes.slope.reshape(1, -1)]).T)
+        bow = BOW[self._problem.dimension > 1]
+        weights, added = start, np.zeros_like(first)
+        for attempt in range(ATTEMPTS):
+            reduced = hessian[:count, :count] - free.shift[:-1, :-1]
+            weights = minimise_on_simplex(reduced, self._heights - free.shift[-1, :-1], start, weights)
+            moves, carriers = free.solve(np.append(start - weights, 1)).reshape(old, -1), weights[:old, None]
+            lengths = (moves / (carriers + 1e-300)).clip(-MAX_MOVE, MAX_MOVE) * (carriers > 0)
+            # The model leaves out the fourth power of a long move, and an atom that loses its weight cannot
+            # carry its move at all. Where either matters, hold those atoms back and solve again.
+            squares = ((moves / np.maximum(carriers, start[:old, None] / 2)) ** 2).sum(axis=1, keepdims=True)
+            bowing, stiffness = bow * own * squares, first + added
+            lost = own * (moves - lengths * carriers) ** 2
+            errors = (lost + np.maximum(bowing - added, 0) * moves**2).sum(axis=1)
+            gain = max(self._heights @ (weights - start) + (axes.slope * moves).sum(), 0)
+            if errors.sum() <= MISFIT * gain or attempt == ATTEMPTS - 1:
+                break
+            # A stiffer atom goes less far and bows less; the two balance at this cube root.
+            wanted = np.minimum(bowing, np.cbrt(bowing) * np.cbrt(stiffness) ** 2)
+            excess = np.abs(moves).max(axis=1, keepdims=True) / (
+                MAX_MOVE * carriers + 1e-4 * start[:old, None]
+            )
+            wanted = np.where(excess > 1, (stiffness + 0.01 * own) * 3 * excess, wanted)
+            order = np.argsort(errors)
+            held = order[np.cumsum(errors[order]) > MISFIT * gain / 10]
+            added[held] = np.maximum(added, wanted)[held]
+            free.stiffen(np.flatnonzero(added), added[added != 0])
+        return weights, lengths, gain
+
+    def _reached(self, weights: Array, lengths: Array, near: Array | float) -> DiscretePrior:
+        points, old = self._points.copy(), len(lengths)
+        points[:old] = self._problem.box.toward(points[:old], self._axes.offset(lengths))
+        return merged(points, weights, self._metric, self._problem.unit, near)
+
+    def without_moves(self) -> DiscretePrior | None:
+        """The step in the weights alone, halved until it lowers the loss."""
+        count, start = len(self._points), self._weights
+        weights = minimise_on_simplex(self._hessian[:count, :count], self._heights, start)
+        for halvings in range(30):
+            prior = DiscretePrior.collapsed(self._points, start + (weights - start) / 2**halvings)
+            if self._is_better(prior):
+                return prior
+        return None
+
+    def _is_better(self, prior: DiscretePrior) -> bool:
+        return self._problem.at(prior).loss < self._iterate.loss + self._iterate.rounding
+
+
+def _along_newton_line(axes: Axes) -> Axes:
+    """One axis for each atom: about the way it would go if the others stood still."""
+    line = axes.slope / (0.3 + 0.7 * np.abs(axes.bend))
+    line /= np.maximum(np.linalg.norm(line, axis=1, keepdims=True), 1e-300)
+    slope, bend = (line * axes.slope).sum(axis=1), (line**2 * np.abs(axes.bend)).sum(axis=1)
+    return Axes(axes.offset(line)[:, None], slope[:, None], -bend[:, None])

@@ -1,0 +1,1 @@
+"""Errors, array checks, files and threads: what every layer uses."""

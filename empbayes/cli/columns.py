@@ -1,0 +1,68 @@
+"""Match the column flags to the kernel's arguments."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from empbayes._base.errors import InputError, unknown
+from empbayes.cli.flags import COLUMNS, flag_of
+
+if TYPE_CHECKING:
+    from empbayes._base.arrays import Array
+    from empbayes.kernels.base import Kernel
+
+MATRICES = ("cov", "corr")
+SPREADS = ("se", "var", "cov")  # ways to say the same thing
+
+
+def entries_of(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str]) -> dict[str, list[str]]:
+    """For each of the library's arguments, the column or number that gives each coordinate."""
+    from empbayes.registry import name_of
+
+    y, own, name = arguments.y, [*kernel.column_names(), *also], name_of("kernel", kernel)
+    own += ["var"] * _takes_var(kernel)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in kernel.parameters())
+    spreads = [flag_of(column) for column in SPREADS if column in arguments.columns and column in own]
+    if len(spreads) > 1:
+        raise InputError(f"{' and '.join(spreads)} both give the noise. Keep one.")
+    given = {"y": y}
+    for column, entries in arguments.columns.items():
+        flag = flag_of(column)
+        if column in COLUMNS and column not in own and not takes_any:
+            takes = ", ".join(map(flag_of, own)) or "no columns"
+            raise InputError(f'Kernel "{name}" does not take {flag}. It takes {takes}; or change --kernel.')
+        if column not in own and not takes_any:
+            options = vars(arguments).keys() - {"file", "model", "run", "columns"}
+            raise unknown("option", flag, map(flag_of, [*own, *options]), f'With kernel "{name}"')
+        if entries is None:
+            raise InputError(f"{flag} needs a column or a number.")
+        if column in MATRICES:
+            given[column] = entries
+            continue
+        if len(entries) not in (1, len(y)):
+            raise InputError(
+                f"{flag} has {len(entries)} entries and --y has {len(y)}. Give one each, or one for all."
+            )
+        given[column] = entries * (len(y) // len(entries))
+    return given if arguments.weights is None else {**given, "weights": [arguments.weights.strip()]}
+
+
+def as_argument(kernel: Kernel, name: str, values: Array, dimension: int) -> tuple[str, Array]:
+    """A flag's numbers in the form that the library takes."""
+    import numpy as np
+
+    from empbayes._base.arrays import refuse
+    from empbayes.data.frames import matrices
+
+    if name == "var" and _takes_var(kernel):
+        refuse(values < 0, name, "is negative", "A variance must be zero or more.", values)
+        return "se", np.sqrt(values)
+    if name in MATRICES:
+        return name, matrices(name, values.reshape(len(values), -1), dimension)
+    return name, values
+
+
+def _takes_var(kernel: Kernel) -> bool:
+    return "se" in kernel.column_names() and "var" not in kernel.column_names()

@@ -1,0 +1,123 @@
+"""The arrays that a file's columns stand for."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from empbayes._base.errors import InputError, RowError
+from empbayes.cli.columns import MATRICES, as_argument, entries_of
+from empbayes.cli.flags import flag_of
+
+if TYPE_CHECKING:
+    from empbayes._base.arrays import Array, Index
+    from empbayes.kernels.base import Kernel
+    from empbayes.tables import Table
+    from empbayes.tables.numbers import Numbers
+
+
+@dataclass(frozen=True)
+class Data:
+    """`arrays` holds the library's arguments; `sources` what the user called each of their coordinates."""
+
+    table: Table
+    numbers: Numbers
+    rows: Index  # the table's rows that the arrays hold
+    arrays: dict[str, Any]
+    covariates: dict[str, Any]
+    sources: dict[str, list[str]]
+    absent: list[str]  # the kernel's columns that were not given
+
+    def part(self, rows: Index) -> Data:
+        arrays = {name: values[rows] for name, values in self.arrays.items()}
+        covariates = {name: values[rows] for name, values in self.covariates.items()}
+        return replace(self, rows=self.rows[rows], arrays=arrays, covariates=covariates)
+
+    @contextmanager
+    def own_names(self) -> Iterator[None]:
+        """Reword the library's faults with the file's column names and row numbers."""
+        from empbayes.tables.table import place
+
+        try:
+            yield
+        except RowError as error:
+            row, *coordinate = error.index
+            sources = self.sources.get(error.argument, [error.argument])
+            whole = not coordinate or error.argument in MATRICES
+            name = " or ".join(dict.fromkeys(sources)) if whole else sources[coordinate[0]]
+            raise InputError(error.reworded(name, place(int(self.rows[row])))) from None
+        except InputError as error:
+            named = [word for word in re.findall(r"\w+", str(error)) if word in self.absent]
+            if not named:
+                raise
+            raise InputError(f"{error} In this command, {named[0]} is {flag_of(named[0])}.") from None
+
+
+def load(
+    arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str] = (), table: Table | None = None
+) -> Data:
+    """`also` names the columns that the command takes beyond the kernel's own. `table` replaces the file."""
+    import numpy as np
+
+    from empbayes.tables import read_numbers
+
+    y, given = arguments.y, entries_of(arguments, kernel, also)
+    entries = list(dict.fromkeys(name for names in given.values() for name in names))
+    side = list(dict.fromkeys([*arguments.covariates, *arguments.groups]))
+    if table is None:
+        table = _table(arguments, [name for name in entries if name in y or not _is_number(name)] + side)
+    if len(set(map(table.position, y))) < len(y):
+        raise InputError("--y names the same column twice. Name each once.")
+    for name in [*side, *(arguments.by or [])]:
+        if table.position(name) in map(table.position, y):
+            raise InputError(f'Column "{name}" is in --y, so it cannot be a covariate or a group too.')
+    names = [name for name in entries if table.has(name) or not _is_number(name)]
+    numbers, rows = read_numbers(table, names, arguments.decimal_comma), len(table)
+
+    def stacked(entries: list[str]) -> Array:
+        columns = [numbers.columns[name] if name in names else np.full(rows, float(name)) for name in entries]
+        return np.column_stack(columns) if len(columns) > 1 else columns[0]
+
+    def source(argument: str, name: str) -> str:
+        return f'Column "{name}"' if name in names else f"{flag_of(argument)} {name}"
+
+    sources = {argument: [source(argument, name) for name in entries] for argument, entries in given.items()}
+    absent = [column for column in kernel.column_names() if column not in given]
+    covariates = {n: _covariate(table, n, n in arguments.groups, numbers.decimal_comma) for n in side}
+    data = Data(table, numbers, table.first_row + np.arange(rows), {}, covariates, sources, absent)
+    with data.own_names():
+        for flag, columns in given.items():
+            argument, data.arrays[argument] = as_argument(kernel, flag, stacked(columns), len(y))
+            sources[argument] = sources[flag]
+    return data
+
+
+def _table(arguments: argparse.Namespace, wanted: list[str]) -> Table:
+    from empbayes.tables import read_table
+
+    label = getattr(arguments, "label", None)
+    wanted = list(dict.fromkeys([*wanted, *(arguments.by or []), *([label] if label else [])]))
+    options = {name: getattr(arguments, name) for name in ("encoding", "decimal_comma", "sheet", "units_row")}
+    return read_table(arguments.file, wanted, **options)
+
+
+def _covariate(table: Table, name: str, is_group: bool, decimal_comma: bool) -> Any:
+    from empbayes.tables import holds_numbers, read_labels, read_numbers
+
+    if is_group or not holds_numbers(table, table.position(name)):
+        return read_labels(table, table.position(name))
+    try:
+        return read_numbers(table, [name], decimal_comma).columns[name]
+    except InputError as error:
+        raise InputError(f"{error} If the column names groups, give it to --groups.") from None
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return abs(float(text)) < float("inf")
+    except ValueError:
+        return False

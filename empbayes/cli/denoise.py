@@ -1,0 +1,105 @@
+"""`empbayes denoise`: from a file to each row's estimate, interval and sign call."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+from typing import Any
+
+import empbayes as eb
+from empbayes.cli import data, flags, kernel, output
+from empbayes.cli.groups import Result, each_group
+
+HELP = "Estimate each row's true value, with an interval and a sign call."
+FIGURES, NULL_FIGURES = ["mean", "sd", "low", "high"], ["lfsr", "svalue", "lfdr", "qvalue"]
+CALL_RATE = 0.1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_arguments(parser, df="degrees of freedom: student_t, chi_square; normal, if --se is estimated")
+    kernel.add_arguments(parser)
+    parser.add_argument(
+        "--prior", default="auto", metavar="NAME", help="auto (default), or one of those in empbayes plugins"
+    )
+    parser.add_argument(
+        "--null",
+        type=_null,
+        default="auto",
+        metavar="VALUE",
+        help="what a true value may equal exactly (default: 0; for counts, nothing); "
+        "none, if no value is exactly null; or empirical, to learn the null of z-scores",
+    )
+    flags.add_covariates(parser)
+    parser.add_argument(
+        "--use-noise",
+        action=argparse.BooleanOptionalAction,
+        help="whether the prior depends on the noise level (default: if that predicts held-out rows better)",
+    )
+    parser.add_argument("--level", type=level, default=0.9, metavar="P", help="of intervals (default: 0.9)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    output.add_arguments(
+        parser, "<y>_mean, _sd, _low, _high and more", "rows, prior, null_share and sign_calls"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    output.check_paths(arguments)
+    from empbayes import registry
+    from empbayes.fitting import config
+
+    spec = kernel.truncated(arguments.kernel) if arguments.truncated else arguments.kernel or "normal"
+    noise, family = config.part("kernel", spec), registry.build("prior", arguments.prior)
+    given = data.load(arguments, noise, extra_columns(noise))
+    # Where only the rows can tell whether there is a null, its columns are checked at writing.
+    has_null = isinstance(arguments.null, float | list) or noise.for_data(given.arrays["y"]).is_location
+    files = output.Output(arguments, given, noise, FIGURES + NULL_FIGURES if has_null else FIGURES)
+    options = {name: getattr(arguments, name) for name in ("null", "use_noise", "seed")}
+    options |= {"kernel": noise, "prior": family, "progress": sys.stderr.isatty()}
+
+    def work(part: data.Data, _: str) -> Result:
+        post = eb.denoise(**part.arrays, covariates=part.covariates or None, **options)
+        return result_of(post, arguments)
+
+    files.deliver(each_group(given, arguments.by, work))
+
+
+def extra_columns(noise: eb.Kernel) -> list[str]:
+    from empbayes import registry
+
+    return ["df"] if registry.name_of("kernel", noise) == "normal" else []
+
+
+def result_of(post: eb.Posterior, arguments: argparse.Namespace) -> Result:
+    figures = post.figures(arguments.level) if arguments.out else {}
+    return Result(post, figures, _summary(post) if arguments.json else str(post))
+
+
+def _summary(post: eb.Posterior) -> dict[str, Any]:
+    return {
+        "prior": post.choice,
+        "null_share": None if post.learned.null_priors is None else post.null_share.tolist(),
+        "sign_calls": (post.svalue <= CALL_RATE).sum(axis=0).tolist() if post.has_null else None,
+    }
+
+
+def _null(text: str) -> float | list[float] | str | None:
+    if (word := text.lower()) in ("auto", "empirical", "none"):
+        return None if word == "none" else word
+    values = [_number(part) for part in text.split(",")]
+    if not all(map(math.isfinite, values)):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a number, none or empirical')
+    return values if len(values) > 1 else values[0]
+
+
+def level(text: str) -> float:
+    if not 0 < _number(text) < 1:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a number between 0 and 1, such as 0.9')
+    return float(text)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

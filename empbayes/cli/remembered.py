@@ -1,0 +1,52 @@
+"""The flags that a saved model keeps, so that `apply` needs none."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from empbayes._base.errors import InputError
+from empbayes.cli.columns import SPREADS
+
+if TYPE_CHECKING:
+    from empbayes.cli.data import Data
+
+LISTS = ("y", "by", "covariates", "groups")
+LEVEL = 0.9
+
+
+def notes(arguments: argparse.Namespace, given: Data) -> dict[str, Any]:
+    flags: dict[str, Any] = {name: getattr(arguments, name) or [] for name in LISTS}
+    # In a new file, a column of group names may happen to hold mostly numbers.
+    flags["groups"] = [name for name, values in given.covariates.items() if values.dtype == object]
+    return {"flags": flags | {"columns": arguments.columns, "level": getattr(arguments, "level", LEVEL)}}
+
+
+def recall(arguments: argparse.Namespace, notes: Any) -> None:
+    """Fill in the flags that were not given. A model saved from Python may have any notes, or none."""
+    flags: Any = notes.get("flags") if isinstance(notes, dict) else None
+    if not _is_sound(flags):
+        flags = {name: [] for name in LISTS} | {"columns": {}, "level": LEVEL}
+    for place, name in enumerate(arguments.y or []):
+        if name in flags["y"] and flags["y"].index(name) != place:
+            raise InputError(f"--y is in another order than the model's. Give {','.join(flags['y'])}.")
+    for name in ("y", "by", "level"):
+        setattr(arguments, name, getattr(arguments, name) or flags[name])
+    if not arguments.covariates and not arguments.groups:
+        arguments.covariates, arguments.groups = flags["covariates"], flags["groups"]
+    replaced = set(SPREADS) if arguments.columns.keys() & SPREADS else set()
+    replaced |= {"corr"} if "cov" in arguments.columns else set()
+    kept = {name: entries for name, entries in flags["columns"].items() if name not in replaced}
+    arguments.columns = kept | arguments.columns
+    if not arguments.y:
+        raise InputError(
+            f"{arguments.model} does not name its columns. Give --y, and the noise, such as --se."
+        )
+
+
+def _is_sound(flags: Any) -> bool:
+    if not isinstance(flags, dict) or not isinstance(flags.get("columns"), dict):
+        return False
+    lists = [*map(flags.get, LISTS), *flags["columns"].values()]
+    named = all(isinstance(each, list) and all(isinstance(name, str) for name in each) for each in lists)
+    return named and isinstance(flags.get("level"), float)

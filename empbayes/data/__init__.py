@@ -1,0 +1,1 @@
+"""Rows, the user's tables, and ways to compress them."""

@@ -1,0 +1,80 @@
+"""Rows as kernels and passes see them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from empbayes._base.arrays import Array, Index, Mask, shared
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Observations, their noise and their weights. A column of length one is shared by all rows."""
+
+    y: Array
+    columns: Mapping[str, Array]
+    weights: Array
+    known: Array | None = None  # (rows, d): theta where a user's row has it without error, else NaN
+    located: tuple[Array, Array] | None = None  # the centres and widths, once a fit has found them
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def centres(self) -> Array:
+        """Each row's best theta, (rows, d)."""
+        assert self.located is not None
+        return self.located[0]
+
+    @property
+    def widths(self) -> Array:
+        """The width of each row's likelihood there, (rows or 1, d)."""
+        assert self.located is not None
+        return self.located[1]
+
+    def take(self, index: Index | Mask | slice) -> Rows:
+        columns = {name: take(values, index, len(self)) for name, values in self.columns.items()}
+        located = self.located and (self.centres[index], take(self.widths, index, len(self)))
+        return Rows(self.y[index], columns, self.weights[index], None, located)
+
+    def averaged(self, labels: Index) -> Rows:
+        """One row for each label 0, 1, ...: its rows' weighted mean, with their total weight."""
+        totals = np.bincount(labels, self.weights).astype(np.float64)
+        within = self.weights / totals[labels]
+
+        def mean(values: Array) -> Array:
+            if len(values) < len(self):
+                return values
+            sums = [np.bincount(labels, within * column) for column in values.reshape(len(self), -1).T]
+            return np.stack(sums, axis=1, dtype=np.float64).reshape(len(totals), *values.shape[1:])
+
+        return Rows(mean(self.y), {name: mean(values) for name, values in self.columns.items()}, totals)
+
+
+def take(values: Array, index: Index | Mask | slice, rows: int) -> Array:
+    """Some rows of a column that may be shared."""
+    return values[index] if len(values) == rows > 1 else values
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    def stacked(columns: Sequence[Array]) -> Array:
+        pairs = zip(parts, columns, strict=True)
+        return np.concatenate([np.broadcast_to(each, (len(part), *each.shape[1:])) for part, each in pairs])
+
+    # A kernel may leave out a column that changes nothing in a piece, such as unit correlations.
+    examples = {name: values for part in parts for name, values in part.columns.items()}
+    columns = {
+        name: shared(stacked([part.columns.get(name, _unit(example)) for part in parts]))
+        for name, example in examples.items()
+    }
+    located = None
+    if all(part.located for part in parts):
+        located = stacked([part.centres for part in parts]), shared(stacked([part.widths for part in parts]))
+    return Rows(stacked([p.y for p in parts]), columns, stacked([p.weights for p in parts]), None, located)
+
+
+def _unit(column: Array) -> Array:
+    return np.eye(column.shape[1])[None] if column.ndim == 3 else np.ones((1, *column.shape[1:]))

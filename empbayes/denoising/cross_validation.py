@@ -1,0 +1,94 @@
+"""Choose among ways to learn a prior by the likelihood of rows that each has not seen.
+
+It is five-fold cross-validation that stops early: after each fold, a contender that can no longer beat the
+leader by enough to matter drops out.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from empbayes._base.arrays import Array, Index
+
+FOLDS = 5
+FEWEST_ROWS = 10
+ENOUGH_SCORED = 600  # rows of a vector; what these cannot tell apart differs little in squared error
+SURE = 2.5  # standard errors
+NEGLIGIBLE = 0.005  # nats a row
+
+# From rows to learn from and rows to score, the log-density of the latter; None if it has nothing to offer.
+Contender: TypeAlias = Callable[[Index, Index], Array | None]
+
+
+class Score(NamedTuple):
+    """Mean held-out log-likelihood less the winner's on the same `rows`, and its standard error."""
+
+    name: str
+    difference: float
+    error: float
+    rows: int
+
+
+def race(
+    contenders: Mapping[str, Contender],
+    weights: Array,
+    rng: np.random.Generator,
+    most_rows: int = 5000,
+    enough_rows: int = 5000,
+) -> tuple[Score, ...]:
+    """The scores, the winner's first. List the simplest first: it wins ties, and must always offer.
+
+    At most `most_rows` take part, and no fold starts once `enough_rows` have been scored.
+    """
+    if len(weights) < FEWEST_ROWS or len(contenders) == 1:
+        return (Score(next(iter(contenders)), 0.0, 0.0, 0),)
+    rows = rng.permutation(len(weights))[:most_rows]
+    folds = [rows[start::FOLDS] for start in range(FOLDS)]
+    table = _Table(weights[np.concatenate(folds)])
+    running = list(contenders)
+    for index, test in enumerate(folds):
+        train = np.concatenate(folds[:index] + folds[index + 1 :])
+        found = {name: contenders[name](train, test) for name in running}
+        if index == 0:
+            running = [name for name in running if found[name] is not None]
+        offered = [values for values in found.values() if values is not None]
+        for name in running:
+            # With nothing to offer on this fold, a contender does as well as the simplest that has.
+            values = found[name] if found[name] is not None or not offered else offered[0]
+            table.add(name, np.zeros(len(test)) if values is None else values)
+        leader = table.leader(running)
+        running = [name for name in running if name == leader or table.may_win(name, leader, running)]
+        if len(running) == 1 or len(table.values[leader]) >= enough_rows:
+            break
+    others = [table.score(name, leader) for name in table.values if name != leader]
+    return table.score(leader, leader), *sorted(others, key=lambda score: -score.difference)
+
+
+class _Table:
+    """Each contender's held-out log-densities so far."""
+
+    def __init__(self, weights: Array) -> None:
+        self.weights = weights
+        self.values: dict[str, Array] = {}
+
+    def add(self, name: str, values: Array) -> None:
+        self.values[name] = np.append(self.values.get(name, []), values)
+
+    def score(self, name: str, against: str) -> Score:
+        count = min(len(self.values[name]), len(self.values[against]))
+        gains, weights = self.values[name][:count] - self.values[against][:count], self.weights[:count]
+        mean = np.average(gains, weights=weights)
+        error = np.linalg.norm(weights * (gains - mean)) / weights.sum()
+        return Score(name, float(mean), float(error), count)
+
+    def leader(self, running: list[str]) -> str:
+        """The simplest that is within a standard error of the best."""
+        best = max(running, key=lambda name: self.score(name, running[0]).difference)
+        scores = (self.score(name, best) for name in running)
+        return next(score.name for score in scores if score.difference >= -score.error)
+
+    def may_win(self, name: str, leader: str, running: list[str]) -> bool:
+        score, simpler = self.score(name, leader), running.index(name) < running.index(leader)
+        # On few rows the standard error is itself unsure.
+        return score.difference + SURE * (1 + 10 / score.rows) * score.error > (0 if simpler else NEGLIGIBLE)

@@ -1,0 +1,53 @@
+"""Extreme deconvolution (Bovy, Hogg and Roweis 2011): EM for normals that each have their own factors."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from empbayes._base.arrays import Array
+from empbayes.denoising.multivariate.normal_fit import refined
+from empbayes.kernels.normal_noise import Table
+from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
+
+FEWEST_ROWS = 3.0  # of a normal that is kept
+
+
+class Deconvolved(NamedTuple):
+    sizes: Array
+    normals: list[Normal]
+    score: float  # the log-likelihood, less a price for each parameter
+
+
+def started(table: Table, shares: Tensor, overall: Normal, means: int = 1) -> tuple[Array, list[Normal]]:
+    """A normal for each group. With `means` of zero they all keep the overall mean."""
+    shares, start = _large(table, shares), Normal.diagonal(overall.mean, overall.cov.diagonal())
+    normals = [refined(table.weighted(share), start, "factors", 2, means) for share in shares]
+    return (shares @ table.weights).cpu().numpy(), normals
+
+
+def deconvolved(table: Table, sizes: Array, normals: list[Normal], steps: int, means: int = 1) -> Deconvolved:
+    before = -np.inf
+    for step in range(steps + 1):
+        terms = FactorMixturePrior.of(sizes, normals).log_terms(table)
+        value, shares = float(terms.logsumexp(dim=0) @ table.weights), terms.softmax(dim=0)
+        if step == steps or value - before < 1 + 2e-3 * table.count:
+            break
+        large = _is_large(table, shares)
+        before, sizes = value, (shares[large] @ table.weights).cpu().numpy()
+        normals = [
+            refined(table.weighted(share), normal, "factors", 1, means)
+            for share, normal, kept in zip(shares, normals, large, strict=True)
+            if kept
+        ]
+    each = np.array([(means + normal.factors.shape[1]) * table.dimension + 2 for normal in normals])
+    return Deconvolved(sizes, normals, value - float(each @ (1 + 0.25 * np.log1p(sizes))))
+
+
+def _is_large(table: Table, shares: Tensor) -> Tensor:
+    sizes = shares @ table.weights
+    return sizes >= sizes.max().clamp(max=FEWEST_ROWS)
+
+
+def _large(table: Table, shares: Tensor) -> Tensor:
+    return shares[_is_large(table, shares)]

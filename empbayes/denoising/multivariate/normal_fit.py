@@ -1,0 +1,107 @@
+"""Fit one normal to rows with their own noise, by scoring steps that are each followed by shrinkage.
+
+With p a row's pull and W the mean stiffness, Σ + W⁻¹ (mean(p pᵀ) − W) W⁻¹ is unbiased for the covariance
+under shared noise, whatever Σ it starts from. Unequal noise rescales each entry of that step.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from empbayes._base.arrays import Array
+from empbayes._base.threads import in_parallel
+from empbayes.denoising.multivariate.covariance import Estimate, Form, shrunk
+from empbayes.kernels.gaussian import cost, inverted
+from empbayes.kernels.normal_noise import Table
+from empbayes.priors.factor_mixture import Normal
+
+MAX_STEPS = 20
+
+
+class Sums(NamedTuple):
+    """Over the rows, under one normal."""
+
+    log_likelihood: Array
+    pull: Array
+    pulls: Array  # outer products
+    stiffness: Array
+    diagonals: Array  # outer products of the stiffness's diagonal
+
+
+def summed(table: Table, normal: Normal) -> Sums:
+    pieces = table.pieces(cost(table, normal.factors.shape[1]))
+
+    def work(index: int) -> list[Array]:
+        solved, weights = normal.solved(pieces[index]), pieces[index].weights
+        pull, (stiffness, diagonal) = solved.pull[0], solved.stiffness(weights)
+        pairs = (diagonal.T * (weights if len(diagonal) > 1 else weights.sum())) @ diagonal
+        found = solved.log_marginal[0] @ weights, weights @ pull, (pull.T * weights) @ pull, stiffness, pairs
+        return [part.cpu().numpy() for part in found]
+
+    return Sums(*(np.sum(parts, axis=0) for parts in zip(*in_parallel(work, len(pieces)), strict=True)))
+
+
+def stepped(
+    normal: Normal, sums: Sums, count: float, form: Form, means: int = 1, length: float = 1
+) -> Normal:
+    """`means` is how many means these rows pay for. With none, the normal's own stays where it is."""
+    cov, dimension = normal.cov, len(normal.mean)
+    # A coordinate that no row has seen gets a trace of a row that agrees with the normal.
+    own = sums.stiffness.diagonal()
+    unseen = own < 1e-9 / cov.diagonal()
+    trace = np.diag(unseen * 0.5 / cov.diagonal())
+    stiffness, pulls = (sums.stiffness + trace) / count, sums.pulls + trace
+    marginal = inverted(torch.from_numpy(stiffness))[0].numpy()
+    if means:
+        pulls = pulls - np.outer(sums.pull, sums.pull) / count
+    own = stiffness.diagonal()
+    unequal = np.maximum(sums.diagonals / count / own / own[:, None], 0.1 + 0.9 * np.eye(dimension))
+    pairs = max((unequal.sum() - unequal.trace()) / (dimension * (dimension - 1)), 1)
+    free = max(count - means * pairs, 0.5)
+    change = marginal @ (pulls / free - stiffness) @ marginal / unequal
+    noise = _definite(marginal - cov, np.sqrt(marginal.diagonal()))
+    estimate = Estimate(cov + length * change, noise, free * pairs, free * unequal.diagonal(), count)
+    start = cov.diagonal() if form == "full" else normal.variances
+    variances, factors = shrunk(estimate, form, start)
+    return Normal(normal.mean + length * bool(means) * (marginal @ sums.pull) / count, variances, factors)
+
+
+def refined(table: Table, normal: Normal, form: Form, steps: int = MAX_STEPS, means: int = 1) -> Normal:
+    """The first step brings the normal into this form. Later ones are kept only if they fit better."""
+    count = table.count
+    normal = stepped(normal, summed(table, normal), count, form, means)
+    if steps == 1 or table.noises == 1:
+        return normal
+    sums, length = summed(table, normal), 1.0
+    for _ in range(steps - 1):
+        trial = stepped(normal, sums, count, form, means, length)
+        found = summed(table, trial)
+        gain = float(found.log_likelihood - sums.log_likelihood)
+        if gain > 0:
+            normal, sums = trial, found
+        else:
+            length /= 2
+        if abs(gain) < 0.5 + 1e-3 * len(table) or length < 0.2:
+            break
+    return normal
+
+
+def widened(table: Table, normal: Normal, spread: Array) -> Normal:
+    """By what is unsure about its mean, were any one row left out. The mean's own prior has this `spread`."""
+    rows = (table.weights @ table.seen.expand_as(table.y)).cpu().numpy()
+    left = np.sqrt(np.maximum(1 - 1 / (rows + 1e-300), 0))
+    stiffness = summed(table, Normal.diagonal(normal.mean, normal.variances)).stiffness
+    information = stiffness * left * left[:, None] + np.diag(spread**-2.0)
+    factors = normal.factors * np.sqrt(1 + 1 / max(table.count - 1, 1))
+    if table.covs is None:
+        return Normal(normal.mean, normal.variances + 1 / information.diagonal(), factors)
+    unsure = _definite(inverted(torch.from_numpy(information))[0].numpy(), information.diagonal() ** -0.5)
+    return Normal(normal.mean, normal.variances, np.hstack([factors, np.linalg.cholesky(unsure)]))
+
+
+def _definite(matrix: Array, scales: Array) -> Array:
+    """Without the negative part that rounding may have left."""
+    values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
+    vectors = vectors * scales[:, None]
+    return np.asarray(vectors * np.maximum(values, 1e-10 * max(values[-1], 1)) @ vectors.T)

@@ -1,0 +1,107 @@
+"""A survey's rows as a table, with the fits that the families for many coordinates share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.cluster.hierarchy import fcluster, ward
+from torch import Tensor
+
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
+from empbayes.denoising.multivariate.covariance import Form
+from empbayes.denoising.multivariate.normal_fit import refined, widened
+from empbayes.denoising.survey import Survey
+from empbayes.kernels.normal_noise import Table
+from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
+
+MOST_NUMBERS = 2_000_000  # rows times coordinates, to learn from
+MOST_SEARCHED = 4000  # rows, to find how many groups there are
+MOST_LINKED = 2000  # rows, for Ward's tree
+OUTLYING = 10.0  # spreads
+
+
+def suits(survey: Survey) -> bool:
+    """Whether theta is an unbounded vector under normal noise."""
+    problem = survey.problem
+    normal = problem.kernel.normal_noise(problem.rows) is not None
+    return normal and survey.dimension > 1 and not survey.link.bent.any()
+
+
+def cut(table: Table, tree: Array, count: int) -> Tensor:
+    """The rows' shares, (at most `count`, rows), in the top branches of their tree."""
+    labels = fcluster(tree, count, "maxclust")
+    return table.tensor(1.0 * (labels == np.unique(labels)[:, None]))
+
+
+class Bench:
+    def __init__(self, survey: Survey) -> None:
+        if not suits(survey):
+            raise InputError('This prior needs normal noise and no bounds. Try prior="auto".')
+        self.survey, problem = survey, survey.problem
+        rows = survey.at_most(MOST_NUMBERS // survey.dimension)
+        self.whole = Table.of(problem.kernel, rows, None, problem.device)
+        self.whole = self.whole.take(self.whole.tensor(problem.rng.permutation(len(rows))))
+
+    @classmethod
+    def of(cls, survey: Survey) -> Bench:
+        bench: Bench = survey.remembered(cls, lambda: cls(survey))
+        return bench
+
+    @cached_property
+    def table(self) -> Table:
+        """In random order, less up to 1% of rows so far out that they would set a normal's scale."""
+        table, (centre, spread, _) = self.whole, map(self.whole.tensor, self.survey.scales)
+        far = (table.seen * (table.y - centre).abs() / (spread**2 + table.variances).sqrt()).amax(dim=1)
+        limit = max(OUTLYING, float(far.sort().values[max(len(far) - 2 - len(far) // 100, 0)]))
+        return table.take(far <= limit)
+
+    @cached_property
+    def searched(self) -> Table:
+        return self.table.take(slice(MOST_SEARCHED))
+
+    def normal(self, form: Form) -> Normal:
+        def fit() -> Normal:
+            if form != "diagonal":
+                return refined(self.table, self.normal("factors" if form == "full" else "diagonal"), form)
+            centre, spread, _ = self.survey.scales
+            return refined(self.table, Normal.diagonal(centre, spread**2), form)
+
+        normal: Normal = self.survey.remembered(form, fit)
+        return normal
+
+    @cached_property
+    def _tree(self) -> tuple[Table, Array]:
+        """Ward's, on rows denoised by a normal, which also fills their gaps."""
+        table, normal = self.table.take(slice(MOST_LINKED)), self.normal("factors")
+        points = normal.solved(table).means[0].cpu().numpy()
+        return table, ward((points - normal.mean) / np.sqrt(self.survey.scales[2] ** 2 + normal.variances))
+
+    def groups(self, count: int) -> tuple[Table, Tensor]:
+        """Some rows, and their shares, (at most `count`, rows), in a first split into groups."""
+        if count < 2 or len(self.table) < 2:
+            return self.searched, torch.ones_like(self.searched.weights)[None]
+        table, tree = self._tree
+        return table, cut(table, tree, count)
+
+    def widened(self, normal: Normal, shares: Tensor | None = None) -> Normal:
+        """By what is unsure about its mean, given each row's share in it."""
+        table = self.table if shares is None else self.table.weighted(shares)
+        spread = self.survey.scales[1]
+        # A rare coordinate must not borrow the others' variance: nothing would show that to be wrong.
+        normal = normal._replace(variances=normal.variances + np.minimum(8 * self.survey.rare, 3) * spread**2)
+        return widened(table, normal, 1.5 * spread)
+
+    def mixture(self, sizes: Array, normals: Sequence[Normal]) -> FactorMixturePrior:
+        """The prior of these normals, each widened."""
+        shares = FactorMixturePrior.of(sizes, normals).log_terms(self.table).softmax(dim=0)
+        return self.prior(sizes, [self.widened(*pair) for pair in zip(normals, shares, strict=True)])
+
+    def prior(self, weights: Array, normals: Sequence[Normal]) -> FactorMixturePrior:
+        faint, centre, spreads = self.survey.guards
+        guards = [Normal.diagonal(centre, spread**2) for spread in spreads]
+        weights = np.append(weights / weights.sum(), faint)
+        return FactorMixturePrior.of(weights, [*normals, *guards], self.survey.problem.kernel)

@@ -1,0 +1,1 @@
+"""Learn mixtures of normals, and average them."""

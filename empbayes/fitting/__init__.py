@@ -1,0 +1,1 @@
+"""`eb.fit`: the model, its configuration and its result."""

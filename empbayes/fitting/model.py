@@ -1,0 +1,250 @@
+"""The abstract mixing model: everything around a solve, once for all backends."""
+
+from __future__ import annotations
+
+import copy
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from empbayes import registry
+from empbayes._base.arrays import Array
+from empbayes._base.errors import ConvergenceError, InputError, KernelFault
+from empbayes._base.progress import GapBar
+from empbayes._base.threads import single_threaded_libraries
+from empbayes.fitting import config
+from empbayes.fitting.result import Fit
+from empbayes.fitting.streamed import StreamedFit
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.block import is_impossible
+from empbayes.kernels.dataset import Dataset
+from empbayes.priors.base import DiscretePrior
+from empbayes.solver.loop import Loop, Solved
+from empbayes.solver.objective import Objective
+from empbayes.solver.problem import Problem
+from empbayes.solver.search.base import FixedSearch, Peaks, Search
+from empbayes.solver.search.free import FreeSearch
+from empbayes.solver.search.kinked import ZoomSearch
+from empbayes.solver.settings import Settings
+from empbayes.solver.strategy import AtomStrategy
+from empbayes.streaming.arguments import source_of
+from empbayes.streaming.first_pass import Census
+from empbayes.streaming.pieces import Setup
+from empbayes.streaming.problem import StreamedProblem, naming_rows
+from empbayes.streaming.source import Source
+
+KEYWORDS = (*config.KEYS, "weights", "bounds", "progress", "data")
+SUSPECT = -1e3  # a mean log-likelihood below this may hide an impossible row
+
+
+class State:
+    """What a solver carries from step to step. A backend that needs more than the prior subclasses it."""
+
+    def __init__(self, prior: DiscretePrior) -> None:
+        self._prior = prior
+
+    @property
+    def prior(self) -> DiscretePrior:
+        return self._prior
+
+
+class MixingModel(ABC):
+    """A kernel, an atom strategy and an objective. A backend is a subclass that says how to step.
+
+    A backend's constructor takes its own options and nothing else; `from_config` supplies the parts.
+    """
+
+    kernel: Kernel
+    atoms: AtomStrategy
+    objective: Objective
+    settings: Settings
+
+    objectives: tuple[str, ...] | None = None  # the names it solves; None for any
+    takes_free_atoms = True
+    takes_fixed_atoms = True
+    default_atoms = "adaptive"
+    default_max_iter = 1000
+    bins_first = False  # whether to solve binned rows first, as a warm start
+    default_tol = 1e-6  # a gap that the method can reach
+
+    def first_prior(self, problem: Problem, search: Search) -> DiscretePrior:
+        """Where to begin when the user gives no `init`."""
+        return search.first_prior(problem)
+
+    def start(self, problem: Problem, prior: DiscretePrior, candidates: Array) -> State:
+        return State(prior)
+
+    @abstractmethod
+    def step(self, problem: Problem, state: Any, peaks: Peaks) -> State | None:
+        """One iteration, or None if the method can do no more. `peaks` is from the last check."""
+
+    def steps_per_check(self, iteration: int) -> int:
+        """How many steps to take before the gap is measured again."""
+        return 1
+
+    @property
+    def tol(self) -> float:
+        return self.settings.tol or self.default_tol
+
+    @property
+    def streams(self) -> bool:
+        """Whether it needs only a few passes over the rows, and nothing else of them."""
+        return self.bins_first and not self.objective.is_quadratic
+
+    @staticmethod
+    def from_config(source: Mapping[str, Any] | str | os.PathLike[str], **overrides: Any) -> MixingModel:
+        """The model that a TOML file or a dict describes. Keywords override its keys."""
+        keys = config.read(source, overrides)
+        backend = keys.get("backend", "newton")
+        model: MixingModel = (
+            copy.copy(backend) if isinstance(backend, MixingModel) else registry.build("backend", backend)
+        )
+        model.kernel = config.part("kernel", keys.get("kernel", "normal"))
+        model.objective = config.part("objective", keys.get("objective", "likelihood"))
+        model.atoms = config.part("atoms", keys.get("atoms", model.default_atoms))
+        model.settings = Settings(**{key: keys[key] for key in config.SETTINGS if key in keys})
+        for name in {*model.kernel.column_names()} & {"y", *KEYWORDS}:
+            raise InputError(f'The kernel has a column named "{name}", which is a keyword of fit. Rename it.')
+        model._check_combination()
+        return model
+
+    @classmethod
+    def takes(cls, objective: str, free: bool) -> bool:
+        """Whether the backend solves that objective, on free or on fixed atoms."""
+        known = cls.objectives is None or objective in cls.objectives
+        return known and (cls.takes_free_atoms if free else cls.takes_fixed_atoms)
+
+    def _check_combination(self) -> None:
+        objective, free = registry.name_of("objective", self.objective), self.atoms.free
+        if self.takes(objective, free):
+            return
+        installed: Mapping[str, Any] = registry.parts("backend")
+        others = sorted(name for name, backend in installed.items() if backend.takes(objective, free))
+        strategies: Mapping[str, Any] = registry.parts("atoms")
+        atoms = sorted(name for name, part in strategies.items() if self.takes(objective, part.free))
+        own = f"atoms {', '.join(atoms)}" if atoms else f"objective {', '.join(self.objectives or ())}"
+        raise InputError(
+            f'Backend "{registry.name_of("backend", self)}" cannot solve objective "{objective}" on '
+            f"{'free' if free else 'fixed'} atoms. It takes {own}. Backends that can: {', '.join(others)}."
+        )
+
+    def fit(
+        self,
+        y: Any,
+        *,
+        weights: Any = None,
+        bounds: Any = None,
+        init: Fit | DiscretePrior | str | None = None,
+        progress: bool = False,
+        **columns: Any,
+    ) -> Fit:
+        """Learn the prior from the rows. `columns` describe their noise, as the kernel names them."""
+        for key in columns.keys() & config.KEYS:
+            raise InputError(f'"{key}" belongs to the model. Give it to from_config, not to its fit.')
+        settings, arguments = self.settings, {"y": y, **columns, "weights": weights}
+        device = torch.device(settings.device)
+        setup = Setup(self.kernel, self.objective, self.atoms, bounds, device, settings.seed, KEYWORDS)
+        source = source_of(arguments)
+        if source is not None and not self.streams and not source.may_load:
+            raise InputError(
+                'Rows on a cluster need backend "newton" and objective "likelihood". For another, bring '
+                "rows that fit into memory, as with .compute()."
+            )
+        with single_threaded_libraries(settings.threads, device):
+            if source is not None and self.streams:
+                fit, stopped_by_user = self._fit_streamed(source, setup, init, progress)
+            else:
+                fit, stopped_by_user = self._fit_in_memory(setup.check(arguments), setup, init, progress)
+        if not fit.converged and not stopped_by_user:
+            raise ConvergenceError(
+                f'Backend "{registry.name_of("backend", self)}" stopped at a gap of {fit.gap:.2g}, above '
+                f"tol={self.tol:g}. Try a larger tol, or another backend.",
+                fit,
+            )
+        return fit
+
+    def _fit_in_memory(self, data: Dataset, setup: Setup, init: object, progress: bool) -> tuple[Fit, bool]:
+        with setup.problem(data, whole=True) as problem:
+            if self.bins_first:
+                problem.bin_twice()
+            iterate, history, stopped_by_user = self.solve(problem, self._warm_start(init, problem), progress)
+            mean = iterate.mean_log_likelihood
+            if mean is None or mean < SUSPECT:
+                mean = _mean_log_likelihood(iterate.prior, problem)
+            total = mean * float(problem.rows.weights.sum())
+        prior = self._shown(iterate.prior, data.theta_shape)
+        return Fit(self, data, prior, total, history, problem.bounds), stopped_by_user
+
+    def _fit_streamed(self, source: Source, setup: Setup, init: object, progress: bool) -> tuple[Fit, bool]:
+        held = source.held()
+        census = Census.take(held, setup)
+        with naming_rows(held, setup), closing(StreamedProblem(held, setup, census)) as problem:
+            iterate, history, stopped_by_user = self.solve(problem, self._warm_start(init, problem), progress)
+            passes = problem.streamed
+            if (mean := passes.mean(passes.log_marginal(iterate.prior))) < SUSPECT:
+                passes.over_pieces(partial(_mean_log_likelihood, iterate.prior), sum)
+        prior = self._shown(iterate.prior, census.theta_shape)
+        return StreamedFit(self, source, census, prior, mean * census.weight, history), stopped_by_user
+
+    def _shown(self, prior: DiscretePrior, shape: tuple[int, ...]) -> DiscretePrior:
+        """A solver's prior, in order and in theta's own shape."""
+        order = np.lexsort(prior.points.T[::-1])
+        return DiscretePrior(prior.points[order].reshape(-1, *shape), prior.weights[order], self.kernel)
+
+    def solve(self, problem: Problem, init: DiscretePrior | None = None, progress: bool = False) -> Solved:
+        """Run the loop on rows that are already checked."""
+        with closing(GapBar(self.tol, progress)) as bar:
+            loop = Loop(self, self._search(problem), bar)
+            return Solved(loop.run(problem, init), tuple(loop.history), loop.stopped_by_user())
+
+    def _search(self, problem: Problem) -> Search:
+        candidates = self.atoms.candidates(problem)
+        if not self.atoms.free:
+            return FixedSearch(candidates, problem.unit)
+        if problem.smooth:
+            return FreeSearch(candidates, problem.rng)
+        if problem.dimension > 1:
+            raise InputError(
+                "This likelihood has a kink, a jump or a term outside torch, which free atoms can follow in "
+                'one dimension only. Give atoms="grid", "exemplars" or an array.'
+            )
+        return ZoomSearch(candidates)
+
+    def _warm_start(self, init: object, problem: Problem) -> DiscretePrior | None:
+        init = self.settings.init if init is None else init
+        if isinstance(init, str):
+            return self._rough_fit(init, problem.binned)
+        prior = init.prior if isinstance(init, Fit) else init
+        if prior is None:
+            return None
+        if not isinstance(prior, DiscretePrior):
+            raise InputError(f'init must be an earlier fit, its prior, or "l2"; got {type(init).__name__}.')
+        if (given := prior.points.shape[1]) != problem.dimension:
+            raise InputError(f"init has {given} coordinate(s), but theta has {problem.dimension}.")
+        return prior
+
+    def _rough_fit(self, objective: str, problem: Problem) -> DiscretePrior:
+        """A few default steps on another objective."""
+        model = MixingModel.from_config({"kernel": problem.kernel, "objective": objective, "max_iter": 8})
+        other = Problem(
+            problem.kernel, model.objective, problem.rows, problem.box, problem.device, problem.rng
+        )
+        with closing(other):
+            return model.solve(other).iterate.prior
+
+
+def _mean_log_likelihood(prior: DiscretePrior, problem: Problem) -> float:
+    passes = problem.passes
+    log_marginal = passes.log_marginal(prior)
+    mean = passes.mean(log_marginal)
+    if mean < SUSPECT and not problem.objective.is_quadratic:
+        for row in np.flatnonzero(is_impossible(passes.gather(log_marginal)))[:1]:
+            fault = "is impossible at every atom"
+            raise KernelFault(problem.rows.take(slice(row, row + 1)), fault, "Add atoms that can explain it.")
+    return mean

@@ -1,0 +1,169 @@
+"""Find each row's best theta, and the width of its likelihood, from the log-density alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from empbayes._base.arrays import Array, Mask
+from empbayes._base.errors import InputError, KernelFault
+from empbayes._base.threads import in_parallel
+from empbayes.data.rows import Rows
+from empbayes.kernels.likelihood import Evaluator
+from empbayes.numerics.box import Box
+from empbayes.solver.partition import typical
+
+if TYPE_CHECKING:
+    from empbayes.kernels.base import Kernel
+
+CHUNK = 8192
+SWEEPS = 8
+MAX_RUNGS = 100_000
+# From the origin or a wall: half decades around one, and coarser out to any physical unit.
+RUNGS = 10.0 ** np.unique(
+    np.concatenate([np.arange(-4, 4, 0.5), np.arange(-12, 12, 1.0), np.arange(-60, 61, 4.0)])
+)
+FLAT, TIE = 1e-9, 1e-13
+ASK_BOUNDS = "Give bounds=(low, high) for theta."
+
+Profile = Callable[[Array], Array]  # (points, 1 or rows) values of one coordinate, to (points, rows)
+
+
+def located(kernel: Kernel, rows: Rows, box: Box, device: torch.device) -> tuple[Array, Array]:
+    def work(index: int) -> tuple[Array, Array]:
+        return _locate(kernel, rows.take(slice(index * CHUNK, (index + 1) * CHUNK)), box, device)
+
+    centres, widths = map(np.concatenate, zip(*in_parallel(work, -(-len(rows) // CHUNK)), strict=True))
+    for column, width in zip(centres.T, widths.T, strict=True):
+        flat = np.isinf(width)
+        if flat.all():
+            raise InputError(
+                "No row's likelihood changes with theta, at any value tried. If the kernel has fine detail, "
+                f"set its resolution. {ASK_BOUNDS}"
+            )
+        column[flat], width[flat] = typical(column[~flat]), width[~flat].max()
+    return centres, np.minimum(widths, kernel.resolution or np.inf)
+
+
+def profile(evaluator: Evaluator, centres: Array, coordinate: int) -> Profile:
+    """The log-likelihood along one coordinate, with the others at each row's centre."""
+
+    def along(values: Array) -> Array:
+        theta = values[:, :, None]
+        if centres.shape[1] > 1:
+            theta = np.where(np.arange(centres.shape[1]) == coordinate, theta, centres)
+        try:
+            # Far out a density may overflow into NaN. Where that matters, the passes refuse it.
+            return evaluator.varying(theta).nan_to_num_(-math.inf, math.inf, -math.inf).cpu().numpy()
+        except InputError:  # or its parameters may round into invalid ones
+            far = np.abs(values) > 1e6 * (np.abs(centres[:, coordinate]).max() + 1)
+            if not far.any():
+                raise
+            return np.where(far, -np.inf, along(np.where(far, centres[:, coordinate], values)))
+
+    return along
+
+
+def _locate(kernel: Kernel, rows: Rows, box: Box, device: torch.device) -> tuple[Array, Array]:
+    evaluator, dimension = Evaluator(kernel, rows, device), len(box.low)
+    guess = rows.y.reshape(len(rows), -1)
+    guess = guess if guess.shape[1] == dimension else np.tile(guess.mean(axis=1, keepdims=True), dimension)
+    low, high = np.where(np.isinf(box.low), np.minimum(box.high - 2, -1), box.low), box.high
+    inside = (low + np.where(np.isinf(high), low + 2, high)) / 2
+    centres, widths = np.where((guess > box.low) & (guess < high), guess, inside), np.empty(guess.shape)
+    ladders = [_ladder(*walls, kernel.resolution) for walls in zip(box.low, high, strict=True)]
+    for _ in range(SWEEPS if dimension > 1 else 1):
+        before = centres.copy()
+        for axis, ladder in enumerate(ladders):
+            along, walls = profile(evaluator, centres, axis), (box.low[axis], high[axis])
+            centres[:, axis], best, faults = _maximise(along, ladder, centres[:, axis], walls)
+            if np.isinf(best).any():
+                evaluator.refuse_nan(evaluator.varying(centres[None]), centres[None])
+            for (fault, advice), bad in faults.items():
+                for row in np.flatnonzero(bad)[:1]:
+                    raise KernelFault(rows.take(slice(row, row + 1)), fault, advice)
+            widths[:, axis] = _width(along, centres[:, axis], best, walls)
+        if (np.abs(centres - before) < 0.01 * widths).all():
+            break
+    return centres, widths
+
+
+def _ladder(low: float, high: float, resolution: float | None) -> Array:
+    """Points at every scale, from zero and from each wall, and evenly between two walls."""
+    parts = [RUNGS, -RUNGS, low + RUNGS, high - RUNGS, np.array([0, low, high])]
+    if math.isfinite(high - low):
+        count = 64 if resolution is None else max((high - low) / resolution, 64)
+        if count > MAX_RUNGS:
+            raise InputError(
+                f"The bounds span over {MAX_RUNGS:,} times the kernel's resolution. Narrow them."
+            )
+        parts.append(np.linspace(low, high, int(count) + 1))
+    points = np.concatenate(parts)
+    return np.unique(points[np.isfinite(points) & (points >= low) & (points <= high)])
+
+
+def _maximise(
+    along: Profile, ladder: Array, guess: Array, walls: tuple[float, float]
+) -> tuple[Array, Array, dict[tuple[str, str], Mask]]:
+    """The best rung or guess, refined by golden sections. On a plateau it keeps to the upper end."""
+    best, centre = along(guess[None])[0], guess.copy()
+    ends = along(ladder[[0, -1], None])
+    worst, summits, recent = best.copy(), np.zeros(len(best), int), ends[:0]
+    for start in range(0, len(ladder), 32):
+        values = along(ladder[start : start + 32, None])
+        top = values.max(axis=0)
+        rung = ladder[start + len(values) - 1 - (values[::-1] >= top - TIE).argmax(axis=0)]
+        centre = np.where((top > best + TIE) | ((top > best - TIE) & (rung > centre)), rung, centre)
+        best, worst = np.maximum(best, top), np.minimum(worst, values.min(axis=0))
+        recent = np.concatenate([recent[-2:], values])
+        summits += (recent[1:-1] > np.maximum(recent[2:], recent[:-2]) + 1e-3).sum(axis=0)
+
+    left = ladder[np.maximum(np.searchsorted(ladder, centre) - 1, 0)]
+    right = ladder[np.minimum(np.searchsorted(ladder, centre, "right"), len(ladder) - 1)]
+    at_left, at_right = along(np.stack([left, right]))
+    for _ in range(300):
+        level = np.minimum(at_left, at_right) >= best - FLAT
+        if (level | (right - left <= 4 * np.spacing(np.abs(centre)))).all():
+            break
+        upward = right - centre > centre - left
+        probe = centre + 0.382 * (np.where(upward, right, left) - centre)
+        value = along(probe[None])[0]
+        better = value > best + np.where(upward, -TIE, TIE)
+        edge, at_edge = np.where(better, centre, probe), np.where(better, best, value)
+        moves_left = better == upward
+        left, at_left = np.where(moves_left, edge, left), np.where(moves_left, at_edge, at_left)
+        right, at_right = np.where(moves_left, right, edge), np.where(moves_left, at_right, at_edge)
+        centre, best = np.where(better, probe, centre), np.maximum(value, best)
+
+    informative, open_ends = worst < best - FLAT, np.isinf(walls)
+    # A likelihood that still soars in the last step to a wall has no maximum there.
+    soaring = (ends > along(ladder[[1, -2], None]) + 10) & (ends >= best)
+    faults = {
+        (
+            "is impossible at every theta tried",
+            f"Check the row, or set the kernel's resolution. {ASK_BOUNDS}",
+        ): best == -np.inf,
+        ("has a likelihood that grows without limit", ASK_BOUNDS): (best == np.inf) | soaring.any(axis=0),
+        ("is best explained by an infinite theta", ASK_BOUNDS): informative
+        & (ends[open_ends] >= best - FLAT).any(axis=0),
+        ("has a likelihood that repeats as theta grows", ASK_BOUNDS): (summits > 6) & open_ends.any(),
+    }
+    return centre, best, faults
+
+
+def _width(along: Profile, centre: Array, best: Array, walls: tuple[float, float]) -> Array:
+    """How far it is to a fall of one half, by bisection in the logarithm. Infinite for a flat row."""
+    sides = np.array([[-1.0], [1.0]])
+    low, high = np.full((2, len(centre)), -230.0), np.full((2, len(centre)), 230.0)
+    for _ in range(13):
+        middle = (low + high) / 2
+        fallen = along(np.clip(centre + sides * np.exp(middle), *walls)) < best - 0.5
+        low, high = np.where(fallen, low, middle), np.where(fallen, middle, high)
+    near, far = np.sort(np.where(high < 230, np.exp(high), np.inf), axis=0)
+    # One side falls at once where the likelihood jumps, and then the other gives its scale.
+    jumps = near < 1e-6 * np.where(np.isinf(far), np.abs(centre), far)
+    return np.asarray(np.where(jumps & np.isfinite(far), far / 2, near).clip(max=walls[1] - walls[0]))

@@ -1,0 +1,125 @@
+"""The block of any kernel: its log-density and derivatives at every pair of a point and a row."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from empbayes._base.arrays import Array
+from empbayes.data.rows import Rows
+from empbayes.kernels.block import IMPOSSIBLE, LOG2_E, Block, bounded_exp2, joined
+from empbayes.kernels.likelihood import Evaluator, inset
+from empbayes.numerics.box import Box
+
+if TYPE_CHECKING:
+    from empbayes.kernels.base import Kernel
+
+# On the edge of the support, derivatives are differences of huge terms. They are taken this many widths in.
+MARGIN = 1e-7
+
+
+class PairwiseBlock(Block):
+    def __init__(self, kernel: Kernel, rows: Rows, device: torch.device) -> None:
+        super().__init__(rows.weights, device)
+        self._rows, self._evaluator = rows, Evaluator(kernel, rows, device)
+        self._unimodal = kernel.unimodal
+        self.numbers_per_pair = 2 * rows.y[0].size
+
+    def _log_prob(self, theta: Array) -> Tensor:
+        values = self._evaluator.varying(theta)
+        if self._evaluator.constant is not None:  # a closed form, whose rows have been checked
+            return values.add_(self._evaluator.constant)
+        self._evaluator.refuse_nan(values, theta)
+        return values
+
+    def log_prob(self, points: Array) -> Tensor:
+        tiles = [self._log_prob(points[tile, None]) for tile in self.tiles(len(points))]
+        values, support = tiles[0] if len(tiles) == 1 else torch.cat(tiles), self._evaluator.support
+        # The edge of the support is evaluated just inside it. A likelihood still plunging there is zero.
+        edge = np.flatnonzero(((points == support.low) | (points == support.high)).any(axis=1))
+        if len(edge):
+            further_in = inset(support, 1e-60 + 1e-13 * np.abs(points[edge])).clip(points[edge])
+            plunging = values[edge] < self._log_prob(further_in[:, None]) - 5
+            values[edge] = values[edge].masked_fill(plunging, IMPOSSIBLE)
+        return values.nan_to_num_(neginf=IMPOSSIBLE)
+
+    def ratios(self, points: Array, log_divisor: Tensor) -> Tensor:
+        return self._ratios(points[:, None], self._evaluator.varying(points[:, None]), log_divisor)
+
+    def _ratios(self, theta: Array, varying: Tensor, log_divisor: Tensor) -> Tensor:
+        if self._evaluator.constant is None:
+            self._evaluator.refuse_nan(varying, theta)
+        else:
+            log_divisor = log_divisor - self._evaluator.constant
+        return bounded_exp2(torch.add(-LOG2_E * log_divisor, varying, alpha=LOG2_E, out=varying))
+
+    def log_peak(self) -> Tensor:
+        return self._log_prob(self._rows.centres[None])[0]
+
+    @cached_property
+    def _envelope(self) -> tuple[Array, Array]:
+        """Points ever further below and above the rows, and the least fall of any row's likelihood there."""
+        centres, steps = self._rows.centres, np.median(self._rows.widths) * 2 * 1.25 ** np.arange(20)
+        points = np.concatenate([centres.min() - steps, centres.max() + steps])
+        falls = (self.log_peak() - self.log_prob(points[:, None])).amin(dim=1)
+        return points.reshape(2, -1), falls.cpu().numpy().reshape(2, -1)
+
+    def reach(self, depth: float) -> Box | None:
+        if not self._unimodal or self._rows.located is None or self._rows.centres.shape[1] > 1:
+            return None
+        points, falls = self._envelope
+        low, high = points[0, falls[0] > depth], points[1, falls[1] > depth]
+        return Box(low.max(initial=-np.inf, keepdims=True), high.min(initial=np.inf, keepdims=True))
+
+    @cached_property
+    def _inside(self) -> Box:
+        return inset(self._evaluator.support, MARGIN * self._rows.widths.min(axis=0))
+
+    @cached_property
+    def _spread(self) -> tuple[Tensor, Tensor]:
+        return self.tensor(self._rows.centres.T.copy()), self.tensor(self._rows.widths.T**2)
+
+    def slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
+        inside = self._inside.clip(points)
+        sums = joined([self._sums(inside[tile], log_divisor) for tile in self.tiles(len(points))])
+        dimension = points.shape[1]
+        value, gradient, precision, upper = np.split(sums, [1, 1 + dimension, 1 + 2 * dimension], axis=1)
+        hessian = np.empty((len(points), dimension, dimension))
+        first, second = np.triu_indices(dimension)
+        hessian[:, first, second] = hessian[:, second, first] = upper
+        value = np.maximum(value[:, 0] + ((points - inside) * gradient).sum(axis=1), 0.5 * value[:, 0])
+        return value, gradient, hessian, precision[:, :, None] * np.eye(dimension)
+
+    def _sums(self, points: Array, log_divisor: Tensor) -> Tensor:
+        varying, scores, bends = self._evaluator.derivatives(points[:, None], second=True)
+        terms = self._ratios(points[:, None], varying, log_divisor)
+        # A ratio at its floor stands for zero, however wild the derivatives are out in that tail.
+        real = torch.threshold(terms, 1e-120, 0.0)
+
+        def total(values: Tensor) -> Tensor:
+            return (values * real).nan_to_num_(0, 0, 0) @ self.shares
+
+        sums = [terms @ self.shares, *(total(score) for score in scores)]
+        # A row constrains theta less the further out in its tail that lies, which matters for heavy tails.
+        for x, centres, squares in zip(self.tensor(points).T, *self._spread, strict=True):
+            lag = x[:, None] - centres
+            sums.append(
+                torch.div(terms, torch.addcmul(squares, lag, lag, value=0.5, out=lag), out=lag) @ self.shares
+            )
+        for a, b in zip(*np.triu_indices(len(scores)), strict=True):
+            pair = scores[a], scores[b]
+            sums.append(total(torch.mul(*pair) if bends[a][b] is None else torch.addcmul(bends[a][b], *pair)))
+        return torch.stack(sums, dim=1)
+
+    def scores(self, points: Array, directions: Array) -> Tensor:
+        inside, along, tiles = self._inside.clip(points), self.tensor(directions), []
+        for tile in self.tiles(len(points)):
+            scores = self._evaluator.derivatives(inside[tile, None], second=False)[1]
+            gradient = torch.stack([score.expand(-1, len(self.shares)) for score in scores], dim=1)
+            gradient = gradient.nan_to_num_(0, 0, 0).clamp_(-1e100, 1e100)
+            tiles.append(along[tile] * gradient if len(scores) == 1 else along[tile] @ gradient)
+        return torch.cat(tiles)

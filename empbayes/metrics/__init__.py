@@ -1,0 +1,129 @@
+"""How far an estimate is from the truth: the losses of Sen (2022) and of Wager (2013).
+
+Each takes fits, priors or simulations. The noise is a simulation's own, unless it is given as to `eb.fit`.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from empbayes._base.arrays import as_floats, check_count
+from empbayes._base.errors import InputError
+from empbayes._base.extras import optional
+from empbayes.fitting import config
+from empbayes.fitting.result import Fit
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.dataset import Dataset
+from empbayes.metrics.integration import Marginals, Nodes
+from empbayes.priors.base import DiscretePrior
+from empbayes.priors.bayes import Bayes
+from empbayes.simulation import Simulation
+
+__all__ = ["integrated_squared_error", "regret", "squared_hellinger", "wasserstein"]
+
+Source: TypeAlias = Fit | DiscretePrior | Simulation
+
+DRAWS = 200_000
+MOST_COUPLED_PAIRS = 50_000_000  # the transport solver holds several matrices of this size
+
+
+def squared_hellinger(
+    a: Source, b: Source, *, kernel: Any = None, draws: int = DRAWS, seed: int = 0, **columns: Any
+) -> float:
+    """The mean over rows of ∫ (√f_i − √g_i)², from 0 to 2, where f_i and g_i are the two marginals of y_i.
+
+    By quadrature where that is cheap and exact, else from `draws` random rows.
+    """
+    log_f, log_g, log_weight = _nodes(a, b, kernel, draws, seed, columns)
+    return float(np.sum((np.exp((log_f + log_weight) / 2) - np.exp((log_g + log_weight) / 2)) ** 2))
+
+
+def integrated_squared_error(
+    a: Source, b: Source, *, kernel: Any = None, draws: int = DRAWS, seed: int = 0, **columns: Any
+) -> float:
+    """The mean over rows of ∫ (f_i − g_i)², computed as `squared_hellinger` is."""
+    log_f, log_g, log_weight = _nodes(a, b, kernel, draws, seed, columns)
+    return float(np.sum((np.exp(log_f + log_weight / 2) - np.exp(log_g + log_weight / 2)) ** 2))
+
+
+def wasserstein(a: Source, b: Source) -> float:
+    """W₂ between two priors: the root of the least E‖U − V‖² over all couplings of U ~ a and V ~ b."""
+    ot = optional("ot", "metrics")
+    from scipy.spatial.distance import cdist
+
+    first, second = _priors(a, b)
+    weights = first.weights.copy(), second.weights.copy()  # POT needs them writable
+    if first.points.shape[1] == 1:
+        return math.sqrt(ot.wasserstein_1d(first.points[:, 0], second.points[:, 0], *weights, p=2))
+    if len(first) * len(second) > MOST_COUPLED_PAIRS:
+        raise InputError(
+            f"Priors of {len(first):,} and {len(second):,} atoms make over {MOST_COUPLED_PAIRS:,} pairs to "
+            "couple. Use a sample of one's atoms."
+        )
+    costs = cdist(first.points, second.points, "sqeuclidean")
+    scale = costs.max() or 1.0  # the solver's tolerances are absolute
+    return math.sqrt(scale * ot.emd2(*weights, costs / scale, numItermax=10**9))
+
+
+def regret(estimate: Any, truth: Source, y: Any = None, *, kernel: Any = None, **columns: Any) -> float:
+    """The mean over rows of ‖estimate_i − E[theta | y_i]‖², the expectation being under the true prior.
+
+    `estimate` is a fit, a prior, or an array of one estimate a row. The rows are `y` with its noise if
+    that is given, or else those of the simulation or of the fit.
+    """
+    true_prior = _prior(truth)
+    kernel = _kernel(kernel, truth, estimate)
+    if y is not None:
+        data = Dataset.check(kernel, y, None, columns)
+    elif columns:
+        raise InputError(f"{', '.join(columns)} was given without y. Pass the rows too.")
+    elif isinstance(truth, Simulation):
+        data = Dataset.check(kernel, truth.y, None, truth.columns)
+    elif fits := [source for source in (estimate, truth) if isinstance(source, Fit)]:
+        data = fits[0].data
+    else:
+        raise InputError("regret needs rows. Pass y with its noise, a fit, or a simulation as the truth.")
+    bayes = Bayes(data)
+    oracle = bayes.posterior_mean(true_prior)
+    if isinstance(estimate, Source):
+        means = bayes.posterior_mean(_prior(estimate))
+    else:
+        means = as_floats("estimate", estimate)
+    if means.shape != oracle.shape:
+        raise InputError(f"estimate has shape {means.shape}. These rows need shape {oracle.shape}.")
+    squares = ((means - oracle) ** 2).reshape(len(oracle), -1).sum(axis=1)
+    return float(np.average(squares, weights=data.rows.weights))
+
+
+def _nodes(a: Source, b: Source, kernel: Any, draws: int, seed: int, columns: Mapping[str, Any]) -> Nodes:
+    check_count("draws", draws, 1)
+    check_count("seed", seed, 0)
+    priors = _priors(a, b)
+    noise = {name: as_floats(name, values) for name, values in columns.items() if values is not None}
+    if not noise:
+        noise = next((dict(source.columns) for source in (b, a) if isinstance(source, Simulation)), {})
+    return Marginals(_kernel(kernel, b, a), *priors, noise).nodes(draws, np.random.default_rng(seed))
+
+
+def _prior(source: object) -> DiscretePrior:
+    if not isinstance(source, Source):
+        raise InputError(f"A metric compares fits, priors or simulations; got {type(source).__name__}.")
+    return source if isinstance(source, DiscretePrior) else source.prior
+
+
+def _priors(a: Source, b: Source) -> tuple[DiscretePrior, DiscretePrior]:
+    first, second = _prior(a), _prior(b)
+    if first.points.shape[1] != second.points.shape[1]:
+        counts = f"{first.points.shape[1]} and {second.points.shape[1]}"
+        raise InputError(f"The priors have {counts} coordinates. They must have the same number.")
+    return first, second
+
+
+def _kernel(given: Any, *sources: object) -> Kernel:
+    """The one given, or else a simulation's, or else a fit's, or else the normal one."""
+    simulated = [source.kernel for source in sources if isinstance(source, Simulation)]
+    fitted = [source.model.kernel for source in sources if isinstance(source, Fit)]
+    kernel: Kernel = config.part("kernel", [*simulated, *fitted, "normal"][0] if given is None else given)
+    return kernel

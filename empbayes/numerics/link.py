@@ -1,0 +1,71 @@
+"""Map each coordinate of theta from the whole real line: as itself, by its logarithm, or by its logit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from empbayes._base.arrays import Array, Mask
+from empbayes.numerics.box import Box
+
+WALL = 800.0  # far enough out that the map gives the end of the support exactly
+LARGEST = 230.0
+
+
+@dataclass(frozen=True)
+class Link:
+    box: Box
+    null: Array | None = None  # a theta that must survive the round trip exactly
+
+    @classmethod
+    def identity(cls, dimension: int) -> "Link":
+        return cls(Box.check(None, dimension))
+
+    @cached_property
+    def bent(self) -> Mask:
+        return np.isfinite(self.box.low) | np.isfinite(self.box.high)
+
+    def along(self, axis: int, u: Tensor) -> Tensor:
+        """One coordinate of theta."""
+        theta = self._mapped(axis, u)
+        if self.null is None or not self.bent[axis]:
+            return theta
+        return torch.where(u == float(self.inverse(self.null)[axis]), float(self.null[axis]), theta)
+
+    def _mapped(self, axis: int, u: Tensor) -> Tensor:
+        low, high = float(self.box.low[axis]), float(self.box.high[axis])
+        if high == np.inf:
+            return u if low == -np.inf else low + u.clamp(max=LARGEST).exp()
+        return high - (-u).clamp(max=LARGEST).exp() if low == -np.inf else low + (high - low) * u.sigmoid()
+
+    def theta(self, u: Tensor) -> Tensor:
+        """With the coordinates on the first axis."""
+        if not self.bent.any():
+            return u
+        return self.along(0, u) if len(u) == 1 else torch.stack([self.along(*pair) for pair in enumerate(u)])
+
+    def values(self, u: Array) -> Array:
+        """With the coordinates on the last axis."""
+        return self.theta(torch.tensor(u.T)).numpy().T
+
+    def inverse(self, theta: Array) -> Array:
+        """With the coordinates on the last axis. Infinite outside the support."""
+        low, high = self.box.low, self.box.high
+        with np.errstate(all="ignore"):
+            u = np.where(np.isinf(low), 0, np.log(theta - low)) - np.where(
+                np.isinf(high), 0, np.log(high - theta)
+            )
+        u = np.where(theta < low, -np.inf, np.where(theta > high, np.inf, u.clip(-WALL, WALL)))
+        return np.where(self.bent, u, theta)
+
+    def bumps(self, centres: Array, widths: Array) -> tuple[Array, Array]:
+        """The centres and widths, on the real line, of normal bumps near those given in theta."""
+        if not self.bent.any():
+            return centres, np.broadcast_to(widths, centres.shape)
+        low, high = self.box.low, self.box.high
+        margin = np.minimum(0.5 * widths, 0.25 * (high - low))
+        centres = np.minimum(np.maximum(centres, low + margin), high - margin)
+        stretched = np.minimum(widths * (1 / (centres - low) + 1 / (high - centres)), 1.5)
+        return self.inverse(centres), np.where(self.bent, stretched, widths)

@@ -1,0 +1,30 @@
+"""The weights of highest likelihood for a small matrix that is already at hand."""
+
+import numpy as np
+
+from empbayes._base.arrays import Array
+from empbayes.numerics.simplex import minimise_on_simplex
+
+
+def best_weights(likelihoods: Array, shares: Array, tol: float) -> Array:
+    """By the Newton solver's corrective step. `likelihoods` is (components, rows), and above zero."""
+    weights = np.full(len(likelihoods), 1 / len(likelihoods))
+    for _ in range(5):
+        weights = weights * (likelihoods @ (shares / (weights @ likelihoods)))
+    for _ in range(100):
+        marginals = weights @ likelihoods
+        ratios = likelihoods / marginals
+        heights = ratios @ shares
+        if heights.max() < 1 + tol:
+            break
+        # Only atoms in use, and those that want to be, enter the model.
+        used = np.flatnonzero((weights > 0) | (heights > 1))
+        ratios, start = ratios[used], weights[used]
+        move = minimise_on_simplex((ratios * shares) @ ratios.T, heights[used], start) - start
+        change = move @ ratios
+        # Newton's method wins a marginal back only by doubling it, so none may fall by more than half.
+        step = min(1, 0.5 / max(-change.min(), 1e-300))
+        while shares @ np.log1p(step * change) < 0 and step > 1e-9:
+            step /= 2
+        weights[used] = np.maximum(start + step * move, 0)
+    return weights

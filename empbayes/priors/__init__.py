@@ -1,0 +1,1 @@
+"""Distributions of theta, and their posteriors."""

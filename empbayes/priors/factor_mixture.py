@@ -1,0 +1,189 @@
+"""A mixture of normals in many dimensions, each with a few factors, and the posteriors that it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from empbayes._base.arrays import Array, Index, Mask, as_floats, frozen, refuse
+from empbayes._base.errors import InputError
+from empbayes.data.rows import Rows
+from empbayes.kernels.gaussian import Solved, cost, solve
+from empbayes.kernels.normal_noise import Table
+from empbayes.numerics.link import Link
+from empbayes.priors.base import DiscretePrior, Prior
+from empbayes.priors.row_mixtures import RowMixtures
+from empbayes.priors.row_posteriors import RowPosteriors
+
+if TYPE_CHECKING:
+    from empbayes.kernels.base import Kernel
+
+NUMBERS_AT_ONCE = 1 << 19
+
+
+class Normal(NamedTuple):
+    """N(mean, diag(variances) + factors factorsᵀ)."""
+
+    mean: Array
+    variances: Array
+    factors: Array  # (d, r)
+
+    @classmethod
+    def diagonal(cls, mean: Array, variances: Array) -> Normal:
+        return cls(mean, variances, np.zeros((len(mean), 0)))
+
+    @property
+    def cov(self) -> Array:
+        return np.diag(self.variances) + self.factors @ self.factors.T
+
+    def solved(self, table: Table) -> Solved:
+        return solve(table, *(table.tensor(part[None]) for part in self))
+
+
+class FactorMixturePrior(Prior):
+    """Component k is N(means[k], diag(variances[k]) + factors[k] factors[k]ᵀ). It takes normal noise.
+
+    `means` and `variances` are (K, d), and `factors` is (K, d, r), with any columns of zeros last.
+    """
+
+    is_location = True
+
+    def __init__(
+        self, weights: Any, means: Any, variances: Any, factors: Any = None, kernel: Kernel | None = None
+    ) -> None:
+        centres, variances = DiscretePrior(means, weights), as_floats("variances", variances)
+        size = centres.atoms.shape
+        factors = np.zeros((*size, 0)) if factors is None else as_floats("factors", factors)
+        if len(size) != 2 or variances.shape != size or factors.shape[:-1] != size:
+            raise InputError(
+                f"means {size}, variances {variances.shape} and factors {factors.shape} must have the shapes "
+                "(K, d), (K, d) and (K, d, r)."
+            )
+        refuse(~((variances > 0) & (variances < np.inf)), "variances", "is not above zero", "It must be.")
+        refuse(~np.isfinite(factors), "factors", "is not finite", "It must be.")
+        used = centres.weights > 0
+        self.weights, self.means, self.variances, self.factors = (
+            frozen(part[used]) for part in (centres.weights, centres.atoms, variances, factors)
+        )
+        self.shape, self.kernel = centres.shape, kernel
+
+    @classmethod
+    def of(
+        cls, weights: Array, normals: Sequence[Normal], kernel: Kernel | None = None
+    ) -> FactorMixturePrior:
+        factors = np.zeros((len(normals), len(normals[0].mean), max(n.factors.shape[1] for n in normals)))
+        for padded, normal in zip(factors, normals, strict=True):
+            padded[:, : normal.factors.shape[1]] = normal.factors
+        return cls(weights, [n.mean for n in normals], [n.variances for n in normals], factors, kernel)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @cached_property
+    def ranks(self) -> Index:
+        columns = np.arange(1, self.factors.shape[2] + 1)
+        return np.asarray((self.factors.any(axis=1) * columns).max(axis=1, initial=0))
+
+    def solved(self, table: Table) -> Iterator[tuple[Index, Solved]]:
+        """A few components of equal rank at a time, and their places."""
+        for rank in np.unique(self.ranks):
+            same = np.flatnonzero(self.ranks == rank)
+            step = max(1, NUMBERS_AT_ONCE // (len(table) * cost(table, rank)))
+            for some in np.split(same, range(step, len(same), step)):
+                parts = self.means[some], self.variances[some], self.factors[some, :, :rank]
+                yield some, solve(table, *map(table.tensor, parts))
+
+    def log_terms(self, table: Table) -> Tensor:
+        """(K, n): each component's weight times each row's likelihood under it, as logarithms."""
+        terms = table.y.new_empty(len(self), len(table))
+        start = 0
+        for piece in table.pieces(cost(table, int(self.ranks.max()))):
+            for some, solved in self.solved(piece):
+                terms[some, start : start + len(piece)] = solved.log_marginal
+            start += len(piece)
+        return terms + table.tensor(np.log(self.weights))[:, None]
+
+    def numbers_per_row(self, kernel: Kernel) -> int:
+        return self.means.size
+
+    def update(self, kernel: Kernel, rows: Rows, seen: Mask | None, device: torch.device) -> RowPosteriors:
+        return FactorPosteriors(self, Table.of(kernel, rows, seen, device))
+
+    def to_pyro(self, dtype: torch.dtype | None = None, device: Any = None) -> Any:
+        from empbayes.pyro.factors import Factors
+
+        return Factors(self, dtype, device)
+
+    def __repr__(self) -> str:
+        return f"FactorMixturePrior({len(self)} normals in {self.shape[0]} dimensions)"
+
+
+class FactorPosteriors(RowPosteriors):
+    def __init__(self, prior: FactorMixturePrior, table: Table) -> None:
+        self._prior, self._table = prior, table
+
+    @cached_property
+    def log_marginal(self) -> Tensor:
+        return self._prior.log_terms(self._table).logsumexp(dim=0)
+
+    @cached_property
+    def _parts(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each component's posterior chance, (K, n), and its means and variances, (K, n, d)."""
+        prior, table = self._prior, self._table
+        terms = table.y.new_empty(len(prior), len(table))
+        means, variances = table.y.new_empty(2, len(prior), *table.y.shape)
+        for some, solved in prior.solved(table):
+            terms[some], means[some] = solved.log_marginal, solved.means
+            variances[some] = solved.variances().expand_as(solved.means)
+        return (terms + table.tensor(np.log(prior.weights))[:, None]).softmax(dim=0), means, variances
+
+    def _flat(self, least: float) -> RowMixtures:
+        """Every coordinate of every row as a row of its own, without the components that never matter."""
+        used = self._parts[0].amax(dim=1) > least
+        chances, means, variances = (part[used] for part in self._parts)
+        terms = chances.log()[:, :, None].expand_as(means).flatten(1)
+        return RowMixtures(terms, means.flatten(1)[None], variances.flatten(1)[None, None], Link.identity(1))
+
+    def _lags(self) -> tuple[Tensor, Tensor]:
+        chances, means, _ = self._parts
+        mean = (chances[:, :, None] * means).sum(dim=0)
+        return mean, means - mean
+
+    def moments(self) -> tuple[Array, Array]:
+        (chances, _, variances), (mean, lags) = self._parts, self._lags()
+        return mean.cpu().numpy(), (chances[:, :, None] * (variances + lags**2)).sum(dim=0).cpu().numpy()
+
+    def cov(self) -> Array:
+        chances, lags = self._parts[0], self._lags()[1]
+        total = (chances[:, :, None] * lags).permute(1, 2, 0) @ lags.transpose(0, 1)
+        for some, solved in self._prior.solved(self._table):
+            for chance, own, root in zip(chances[some], *solved.root(), strict=True):
+                total += chance[:, None, None] * (torch.diag_embed(own) + root @ root.mT)
+        return total.cpu().numpy()
+
+    def sides(self, cuts: Array) -> Array:
+        return self._flat(0).sides(cuts.reshape(-1, 1)).reshape(*cuts.shape, 3).swapaxes(1, 2)
+
+    def quantile(self, level: float) -> Array:
+        return self._flat(1e-9 * min(level, 1 - level)).quantile(level).reshape(self._table.y.shape)
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        table, (chances, means, _) = self._table, self._parts
+        uniform = table.tensor(rng.random((len(table), count)))
+        chosen = torch.searchsorted(chances.cumsum(dim=0).T.contiguous(), uniform).clamp_(max=len(means) - 1)
+        values = means[chosen, torch.arange(len(table), device=chosen.device)[:, None]]
+        for some, solved in self._prior.solved(table):
+            for index, own, root in zip(some, *solved.root(), strict=True):
+                wanted = chosen == index
+                rows = torch.nonzero(wanted.any(dim=1))[:, 0]
+                own, root = (own, root) if len(own) == 1 else (own[rows], root[rows])
+                apart, together = (
+                    table.tensor(rng.standard_normal((len(rows), count, size))) for size in root.shape[1:]
+                )
+                values[rows] += wanted[rows, :, None] * (own.sqrt()[:, None] * apart + together @ root.mT)
+        return values.cpu().numpy()

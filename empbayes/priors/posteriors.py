@@ -1,0 +1,169 @@
+"""The posteriors of all rows, as blocks that are computed when they are needed and never kept."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from empbayes._base.arrays import Array, Index
+from empbayes._base.errors import InputError
+from empbayes._base.threads import in_parallel, single_threaded_libraries
+from empbayes.fitting import config
+from empbayes.kernels.dataset import Dataset
+from empbayes.numerics.cells import distinct_labels, one_of_each
+from empbayes.priors.base import Prior
+from empbayes.priors.row_mixtures import RowDraws
+from empbayes.priors.row_posteriors import RowPosteriors
+
+BLOCK_NUMBERS = 1 << 18
+TRANSFORM_DRAWS = 4000
+
+
+class Law(ABC):
+    rows: int
+    shape: tuple[int, ...]
+    numbers_per_row: int
+    known: Array | None = None  # (rows, d): values without error, NaN elsewhere
+    device: torch.device
+    threads: int | None
+
+    @abstractmethod
+    def block(self, rows: slice) -> RowPosteriors: ...
+
+    def each(self, work: Callable[[RowPosteriors, slice], Any], numbers_per_row: int = 0) -> Array:
+        """The results of `work` on every block, which have a first axis for its rows, joined."""
+        step = max(8, BLOCK_NUMBERS // max(self.numbers_per_row, numbers_per_row))
+        spans = [slice(start, min(start + step, self.rows)) for start in range(0, self.rows, step)]
+        joined = None
+        with single_threaded_libraries(self.threads, self.device):
+            parts = in_parallel(lambda index: work(self.block(spans[index]), spans[index]), len(spans))
+            for span, part in zip(spans, parts, strict=True):
+                joined = np.empty((self.rows, *part.shape[1:])) if joined is None else joined
+                joined[span] = part
+        assert joined is not None
+        return joined
+
+    def figure(self, work: Callable[[RowPosteriors], Any], numbers_per_row: int = 0) -> Array:
+        """The same for work that gives equal rows equal results."""
+        return self.each(lambda block, _: work(block), numbers_per_row)
+
+    def log_marginal(self) -> Array:
+        return self.figure(lambda block: block.log_marginal.cpu().numpy())
+
+    def exactly(self, values: Array, where_known: Array | float | None = None) -> Array:
+        """(rows, d) values, with those of exact coordinates replaced: by default with the value itself."""
+        if self.known is None:
+            return values
+        return np.where(np.isnan(self.known), values, self.known if where_known is None else where_known)
+
+    def sides(self, cuts: Array) -> Array:
+        """(3, rows, d): the chances of lying below, at and above `cuts`, which broadcast to (rows, d)."""
+        cuts = np.broadcast_to(cuts, (self.rows, math.prod(self.shape)))
+        found = self._sides(cuts)
+        known = np.full(1, np.nan) if self.known is None else self.known
+        certain = np.stack([known < cuts, known == cuts, known > cuts])
+        return np.where(np.isnan(known), found.swapaxes(0, 1), certain)
+
+    def _sides(self, cuts: Array) -> Array:
+        return self.each(lambda block, rows: block.sides(cuts[rows]))
+
+    def draws(self, block: RowPosteriors, rows: slice, count: int, seed: Any) -> Array:
+        """(rows, count, d)."""
+        values = block.draws(count, np.random.default_rng([*np.ravel(seed), rows.start]))
+        if self.known is None:
+            return values
+        return np.where(np.isnan(self.known[rows, None]), values, self.known[rows, None])
+
+
+@dataclass
+class Updated(Law):
+    """A prior, given each row."""
+
+    prior: Prior
+    data: Dataset
+    device: torch.device
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        data = self.data
+        data.check_prior_shape(self.prior.shape)
+        self.rows, self.shape, self.known = len(data.rows), data.theta_shape, data.known
+        # A row that says nothing borrows another's values, so that the kernel can take it, and is masked.
+        self._kernel, self._values, self._stand_in = data.kernel, data.rows, int(data.noisy.argmax())
+        if not data.noisy.any():
+            self._kernel = config.part("kernel", "normal")
+            self._values = self._kernel.check(np.zeros((self.rows, *self.shape)), {"se": np.ones(())})
+        self.numbers_per_row = self.prior.numbers_per_row(self._kernel)
+
+    @cached_property
+    def _distinct(self) -> tuple[Updated, Index] | None:
+        """Where counts repeat: the law of one row of each kind, and each row's place in it."""
+        rows = self.data.rows
+        if not self._kernel.discrete or self.prior.part(slice(1), self.rows) is not self.prior:
+            return None
+        parts = [rows.y, self.data.noisy, *(part for part in rows.columns.values() if len(part) > 1)]
+        table = np.hstack([part.reshape(self.rows, -1) for part in parts])
+        labels = distinct_labels(np.nan_to_num(table, nan=-np.inf))
+        if self.known is not None or labels.max() >= 0.8 * self.rows - 1:
+            return None
+        return replace(self, data=self.data.take(one_of_each(labels))), labels
+
+    def _repeated(self, find: Callable[[Updated], Array]) -> Array | None:
+        """From the distinct rows. A refusal is left to all the rows, among which it has its number."""
+        if self._distinct is not None:
+            with suppress(InputError):
+                return np.asarray(find(self._distinct[0])[self._distinct[1]])
+        return None
+
+    def figure(self, work: Callable[[RowPosteriors], Any], numbers_per_row: int = 0) -> Array:
+        found = self._repeated(lambda law: law.figure(work, numbers_per_row))
+        return super().figure(work, numbers_per_row) if found is None else found
+
+    def _sides(self, cuts: Array) -> Array:
+        found = self._repeated(lambda law: law._sides(cuts[: law.rows])) if (cuts == cuts[0]).all() else None
+        return super()._sides(cuts) if found is None else found
+
+    def block(self, rows: slice) -> RowPosteriors:
+        seen = self.data.noisy[rows]
+        index = rows if seen.all() else np.where(seen, np.arange(rows.start, rows.stop), self._stand_in)
+        values = replace(self._values.take(index), known=None if self.known is None else self.known[rows])
+        with self.data.naming_rows():
+            prior = self.prior.part(rows, self.rows)
+            return prior.update(self._kernel, values, None if seen.all() else seen, self.device)
+
+
+class Transformed(Law):
+    """A function of theta, by draws."""
+
+    def __init__(self, law: Law, function: Callable[[Array], Any], seed: int) -> None:
+        self._law, self._function, self._seed = law, function, seed
+        self.device, self.threads = law.device, law.threads
+        self.rows, self.numbers_per_row = law.rows, max(law.numbers_per_row, TRANSFORM_DRAWS)
+        with single_threaded_libraries(self.threads, self.device):
+            self.shape = self._values(slice(0, 1)).shape[2:]
+
+    def _values(self, rows: slice) -> Array:
+        draws = self._law.draws(self._law.block(rows), rows, TRANSFORM_DRAWS, self._seed)
+        count = len(draws) * TRANSFORM_DRAWS
+        values = np.asarray(self._function(draws.reshape(count, *self._law.shape)), np.float64)
+        if values.shape[:1] != (count,) or values.ndim > 2:
+            raise InputError(
+                f"The function returned shape {values.shape} for {count:,} values of theta. It must return "
+                "one number or vector for each, as `lambda theta: theta[..., 1] - theta[..., 0]` does."
+            )
+        values = values.reshape(len(draws), TRANSFORM_DRAWS, *values.shape[1:])
+        for row in np.flatnonzero(np.isnan(values).reshape(len(values), -1).any(axis=1))[:1]:
+            raise InputError(f"The function returned NaN for a possible theta of row {rows.start + row}.")
+        return values
+
+    def block(self, rows: slice) -> RowPosteriors:
+        values = torch.from_numpy(self._values(rows)).reshape(rows.stop - rows.start, TRANSFORM_DRAWS, -1)
+        return RowDraws.of_points(values.new_zeros(TRANSFORM_DRAWS, len(values)), values.permute(2, 1, 0))

@@ -1,0 +1,140 @@
+"""Turn covariates and noise levels into the columns of a regression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from empbayes._base.arrays import Array, Index, Mask
+from empbayes.data.covariates import Column, Covariates
+
+NOISE = "the noise level"
+WAVES = np.arange(1, 9)
+KNOTS = np.linspace(0, 1, 33)
+REACH = 0.25  # how far a straight line goes on beyond the fitted rows, as a share of their range
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A number's columns: whether it is missing, a straight line, and slow waves for what bends."""
+
+    name: str
+    knots: Array  # its distinct quantiles
+    ranks: Array
+    centre: float
+    spread: float
+
+    @classmethod
+    def learn(cls, name: str, values: Array) -> Curve:
+        values = values[np.isfinite(values)]
+        values = values if len(values) else np.zeros(1)
+        knots, labels = np.unique(np.quantile(values, KNOTS, method="inverted_cdf"), return_inverse=True)
+        # Errors that differ only by rounding are one noise level.
+        varies = np.ptp(knots) > (1e-6 if name == NOISE else 0)
+        ranks = np.bincount(labels, KNOTS) / np.bincount(labels)
+        return cls(name, knots, ranks, float(values.mean()), float(values.std()) if varies else 0.0)
+
+    def columns(self, values: Array) -> Array:
+        table, gaps = np.zeros((len(values), 2 + len(WAVES))), ~np.isfinite(values)
+        low, high = self.knots[[0, -1]]
+        x = np.where(gaps, self.centre, values).clip(low - REACH * (high - low), high + REACH * (high - low))
+        if self.spread:
+            table[:, 1] = (x - self.centre) / self.spread
+        if self.spread and len(self.knots) > 2:
+            # Half by rank and half by value, so that both a crowded middle and long tails can bend.
+            place = np.interp(x, self.knots, (self.ranks + (self.knots - low) / (high - low)) / 2)
+            table[:, 2:] = np.cos(np.pi * place[:, None] * WAVES) / WAVES**1.5
+        table[gaps] = np.eye(table.shape[1])[0]
+        return table
+
+
+@dataclass(frozen=True)
+class Levels:
+    name: str
+    labels: tuple[str, ...]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {label: position for position, label in enumerate(self.labels)}
+
+    def recoded(self, column: Column) -> Column:
+        """With positions in these labels. One past the last is any new label."""
+        column = column.as_group()
+        known = np.array(
+            [self._positions.get(label, len(self.labels)) for label in column.labels or ()], float
+        )
+        return Column(self.name, known[column.values.astype(np.intp)], self.labels)
+
+
+class Block(NamedTuple):
+    """Columns whose coefficients share one variance."""
+
+    name: str
+    columns: Index
+    straight: bool = False
+
+
+class Design(NamedTuple):
+    matrix: Array  # (rows, columns), ones first
+    gaps: Mask  # (rows, curves)
+    codes: tuple[Index, ...]  # for each of the groups
+
+
+@dataclass(frozen=True)
+class Terms:
+    """For one coordinate of theta. A noise level is the last of the curves."""
+
+    covariates: tuple[Curve | Levels, ...]
+    noise: Curve | None
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        return [term for term in (*self.covariates, self.noise) if isinstance(term, Curve)]
+
+    @cached_property
+    def groups(self) -> list[Levels]:
+        return [term for term in self.covariates if isinstance(term, Levels)]
+
+    def span(self, curve: int) -> Index:
+        return 1 + curve * (2 + len(WAVES)) + np.arange(2 + len(WAVES))
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """Straight lines first, so that waves get only what those leave."""
+        spans = [(curve.name, self.span(index)) for index, curve in enumerate(self.curves)]
+        lines = [Block(name, span[1:2], True) for name, span in spans]
+        # Many weak covariates can earn their place together where none does alone.
+        plain = [line.columns for line in lines if line.name != NOISE]
+        joint = [Block("the covariates", np.concatenate(plain))] if len(plain) > 2 else []
+        rest = [Block(name, part) for name, span in spans for part in (span[:1], span[2:])]
+        return lines + joint + rest
+
+    def design(self, covariates: Covariates | None, se: Array) -> Design:
+        """`covariates` are as `recoded` returns them."""
+        columns = covariates.columns if covariates else ()
+        numbers = [column.values for column in columns if column.labels is None]
+        if self.noise is not None:
+            numbers.append(np.log(np.where(se > 0, se, np.nan)))
+        parts = [curve.columns(values) for curve, values in zip(self.curves, numbers, strict=True)]
+        gaps = ~np.isfinite(np.reshape(numbers, (len(numbers), len(se)))).T
+        codes = tuple(column.values.astype(np.intp) for column in columns if column.labels is not None)
+        return Design(np.hstack([np.ones((len(se), 1)), *parts]), gaps, codes)
+
+
+def encodings(covariates: Covariates) -> tuple[Curve | Levels, ...]:
+    return tuple(
+        Curve.learn(c.name, c.values) if c.labels is None else Levels(c.name, c.labels)
+        for c in covariates.columns
+    )
+
+
+def recoded(covariates: Covariates, terms: tuple[Curve | Levels, ...]) -> Covariates:
+    """New rows' columns, each of the kind that the fitted rows' was."""
+    columns = (
+        term.recoded(column) if isinstance(term, Levels) else Column(term.name, column.as_numbers())
+        for term, column in zip(terms, covariates.columns, strict=True)
+    )
+    return Covariates(tuple(columns), covariates.named)

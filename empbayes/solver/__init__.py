@@ -1,0 +1,1 @@
+"""The convex problem, the passes over its rows, and the loop that solves it."""

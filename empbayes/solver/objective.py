@@ -1,0 +1,105 @@
+"""What is minimised over priors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from empbayes._base.arrays import Array, Index
+from empbayes.numerics.box import Box
+from empbayes.numerics.slopes import Slopes
+from empbayes.priors.base import DiscretePrior
+
+if TYPE_CHECKING:
+    from empbayes.solver.problem import Problem
+
+
+class Objective(ABC):
+    """A convex loss of the prior."""
+
+    is_quadratic = False
+    overhang = 0.0  # how far beyond the rows, in noise widths, the best atoms may lie
+    fewest_to_bin = 1000  # with fewer rows, binning them costs more than it saves
+
+    def limits(self, bounds: Box, centres: Array, unit: Array) -> Box:
+        """The box that atoms must keep to, given the user's bounds and the rows' best values."""
+        return bounds
+
+    @abstractmethod
+    def bind(self, problem: Problem) -> Callable[[DiscretePrior], Iterate]:
+        """Do the work that depends on the rows alone, and return what evaluates a prior on them."""
+
+
+class Iterate(ABC):
+    """The objective at one prior.
+
+    Its direction function h(t) is how fast the loss falls as mass is added at t, in units that leave h
+    near one. A prior is optimal when h is nowhere above its mean over the prior's own atoms.
+    """
+
+    prior: DiscretePrior
+    loss: float
+    mean_log_likelihood: float | None = None  # if the objective has it at hand
+
+    @abstractmethod
+    def direction(self, points: Array) -> Slopes:
+        """h with its derivatives."""
+
+    @abstractmethod
+    def quadratic(self, points: Array, directions: Array) -> tuple[Array, Array]:
+        """h at the points, and the loss's Hessian in the same units, laid out as by `Passes.gram`."""
+
+    @property
+    def sketch(self) -> Iterate:
+        """The same prior on far fewer rows, good enough for curvature and for a first look at peaks."""
+        return self
+
+    @property
+    def close_sketch(self) -> Iterate:
+        """The same on a few times as many rows, to screen the starts of a full search."""
+        return self.sketch
+
+    @cached_property
+    def atom_heights(self) -> Array:
+        return self.at_atoms.value if "at_atoms" in vars(self) else self.heights(self.prior.points)
+
+    def glance(self, points: Array) -> Slopes:
+        """`direction` to about six digits, if that is quicker."""
+        return self.direction(points)
+
+    def heights(self, points: Array) -> Array:
+        """h alone."""
+        return self.direction(points).value
+
+    @property
+    def rounding(self) -> float:
+        """A change in the loss too small to mean anything."""
+        return 1e-13 * abs(self.loss)
+
+    @cached_property
+    def at_atoms(self) -> Slopes:
+        return self.direction(self.prior.points)
+
+    def gap(self, heights: Array) -> Array:
+        """The gap that these values of h would mean if they were the highest."""
+        return np.asarray(heights - self.prior.weights @ self.at_atoms.value)
+
+    def landscape(self, slopes: Slopes) -> Slopes:
+        """h on the scale of the gap, where the search climbs it."""
+        return slopes._replace(value=self.gap(slopes.value))
+
+    def summits(self, least: float) -> Array | None:
+        """Points near every peak with a gap above `least`, if they can be had without a search."""
+        return None
+
+    def neglected_rows(self, count: int) -> tuple[Index, Array]:
+        """The rows that most want an atom of their own, and the most that each adds to h. Optional."""
+        return np.empty(0, np.intp), np.empty(0)
+
+    def rebalanced(self, points: Array, gaps: Array) -> DiscretePrior:
+        """A better prior where this one is too far out for a quadratic model; else this one."""
+        return self.prior

@@ -1,0 +1,127 @@
+"""One set of rows, with everything that a solver may ask of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+
+from empbayes._base.arrays import Array, Index
+from empbayes.data.rows import Rows, joined
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.locating import located
+from empbayes.numerics.box import Box
+from empbayes.numerics.cells import cell_coordinates, cell_labels, distinct_labels, one_of_each
+from empbayes.priors.base import DiscretePrior
+from empbayes.solver.objective import Iterate, Objective
+from empbayes.solver.partition import typical
+from empbayes.solver.passes import Passes
+from empbayes.solver.probing import is_smooth
+
+
+class Problem:
+    is_stand_in = False
+    has_sketch = True  # whether fewer rows may supply curvature and a first search
+    finely_binned: Problem | None = None  # on rows between these and those of `binned`
+    _apart: Problem | None = None
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        objective: Objective,
+        rows: Rows,
+        box: Box,
+        device: torch.device,
+        rng: np.random.Generator,
+    ) -> None:
+        rows = replace(
+            rows, located=rows.located or kernel.locate(rows) or located(kernel, rows, box, device)
+        )
+        self.kernel, self.objective, self.rows = kernel, objective, rows
+        self.device, self.rng = device, rng
+        self.count = len(rows)  # of the rows that the passes are exact for, which may be more than are held
+        centres, self.widths = rows.centres, rows.widths
+        self.centres = kernel.confine(rows, centres, box)
+        self.dimension = centres.shape[1]
+        self.unit = typical(self.widths)
+        self.bounds = box  # the user's; the objective may keep its own atoms closer
+        self.box = objective.limits(box, self.centres, self.unit)
+
+    @cached_property
+    def smooth(self) -> bool:
+        """Whether the likelihood has the derivatives that Newton's method needs."""
+        return is_smooth(self) if self.kernel.smooth is None else self.kernel.smooth
+
+    @cached_property
+    def passes(self) -> Passes:
+        return Passes(self.kernel, self.rows, self.device, self.is_stand_in)
+
+    @cached_property
+    def at(self) -> Callable[[DiscretePrior], Iterate]:
+        """The objective at a prior. The last few are remembered, so the loop and a solver share them."""
+        return lru_cache(maxsize=4)(self.objective.bind(self))
+
+    @cached_property
+    def binned(self) -> Problem:
+        """The same problem on far fewer rows; itself if the kernel cannot bin them."""
+        rows = self.kernel.binned(self.rows) if len(self.rows) >= self.objective.fewest_to_bin else None
+        return self if rows is None else self.on(rows)
+
+    def bin_twice(self) -> None:
+        """For a solver that ends on these rows: find fine bins, and make `binned` from those."""
+        if (rows := self.kernel.finely_binned(self.rows)) is None:
+            return
+        fine = self.on(rows)
+        if (coarse := self.kernel.binned(fine.rows)) is not None:
+            self.finely_binned = fine
+            self.binned = fine.binned = self.on(coarse)
+
+    def binned_apart(self, singles: Callable[[], Index]) -> Problem:
+        """Like `binned`, but some rows stay as they are. They are chosen once, on the first call."""
+        if self._apart is None:
+            alone = np.zeros(len(self.rows), bool)
+            alone[singles()] = True
+            bins = self.kernel.binned(self.rows.take(~alone)) if alone.any() else None
+            self._apart = self.binned if bins is None else self.on(joined([bins, self.rows.take(alone)]))
+        return self._apart
+
+    @cached_property
+    def draws(self) -> Array:
+        """A uniform number for each row."""
+        return self.rng.random(len(self.rows))
+
+    def on(self, rows: Rows) -> Problem:
+        """The same problem on rows that stand for these."""
+        problem = Problem(self.kernel, self.objective, rows, self.box, self.device, self.rng)
+        problem.binned, problem.box, problem.smooth = problem, self.box, self.smooth
+        problem.is_stand_in = True
+        return problem
+
+    def cells(self, size: float) -> tuple[Index, Array]:
+        """One row from each occupied cell of `size` noise widths, and the weight in that cell."""
+        labels = cell_labels(cell_coordinates(self.centres, self.widths, self.unit, size))
+        return one_of_each(labels), np.bincount(labels, self.rows.weights).astype(np.float64)
+
+    def sample(self, count: int) -> Index:
+        """At most `count` rows with distinct centres. Up to half cover the cells; the rest are random."""
+        distinct = one_of_each(distinct_labels(self.centres))
+        if len(distinct) <= count:
+            return distinct
+        size = 1.0
+        while len(covering := self.cells(size)[0]) > max(count // 2, 1) and size < 1e3:
+            size *= 1.5
+        drawn = np.argsort(-self.rows.weights / self.rng.exponential(size=len(self.rows)))
+        rows = np.concatenate([covering if size < 1e3 else covering[:0], drawn])
+        return rows[np.sort(np.unique(distinct_labels(self.centres[rows]), return_index=True)[1])[:count]]
+
+    def close(self) -> None:
+        """Free the blocks now. The caches refer back to the problem, so they would wait for the collector."""
+        if self.__dict__.get("binned", self) is not self:
+            self.binned.close()
+        for smaller in filter(None, (self.finely_binned, self._apart)):
+            smaller.close()
+        for name in ("passes", "at", "binned", "finely_binned", "_apart"):
+            self.__dict__.pop(name, None)

@@ -1,0 +1,1 @@
+"""The search for the local maxima of the direction function."""

@@ -1,0 +1,106 @@
+"""Climb the direction function from many points at once, by Newton's method in a trust region."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from empbayes._base.arrays import Array, Mask
+from empbayes.numerics.cells import best_in_cells, overshadowed
+from empbayes.numerics.slopes import Axes, Slopes
+from empbayes.solver.objective import Iterate
+from empbayes.solver.problem import Problem
+
+MAX_STEPS = 60
+FIRST_REACH = 0.5  # distances are in noise widths
+NEIGHBOURLY = 0.6
+SAME_PATH = 0.1  # climbers this close share a fate, so only the higher goes on
+SAME_HILL = 0.3  # past a plane, where neighbours seldom share a cell, this distance does the same
+
+
+class Climbers(NamedTuple):
+    """`gaps` are values that the direction function takes, never predictions."""
+
+    points: Array
+    gaps: Array
+    widths: Array
+    onward: Array  # where each would go next
+
+    def distinct(self, unit: Array) -> "Climbers":
+        """The highest in each neighbourhood, highest first."""
+        best = best_in_cells(self.points, self.gaps, self.widths, unit, 0.5)
+        if self.points.shape[1] > 2:
+            best = best[~overshadowed(self.points[best], self.gaps[best], self.widths[best], unit, SAME_HILL)]
+        return Climbers(*(part[best] for part in self))
+
+
+def climb(
+    problem: Problem, iterate: Iterate, points: Array, slopes: Slopes, steps: int, tol: float, exact: bool
+) -> Climbers:
+    """Climb to the summits, but for only `steps` evaluations once a gap above `tol` has shown.
+
+    A climber whose summit is close by then steps on to it unseen.
+    """
+    slopes = iterate.landscape(slopes)
+    reach = np.full(len(points), FIRST_REACH)
+    finished = []
+    for step in range(MAX_STEPS + 1):
+        axes = Axes.at(points, slopes, problem.box)
+        # The nudge moves a climber off a saddle, where the slope vanishes.
+        slope = axes.slope + 1e-30
+        lengths = slope / np.maximum(-axes.bend, np.abs(slope) / reach[:, None])
+        stride = np.abs(lengths).max(axis=1)
+        trial = problem.box.toward(points, axes.offset(lengths))
+        gaps, widths = slopes.value, slopes.widths
+        in_sight = stride < 0.6 * reach
+        if step == MAX_STEPS or (step >= steps and gaps.max() > tol):
+            finished.append(Climbers(np.where(in_sight[:, None], trial, points), gaps, widths, trial))
+            break
+
+        gain = (lengths * (slope + 0.5 * axes.bend * lengths)).sum(axis=1)
+        done = (gain < 1e-3 * tol) | (in_sight & (gain < np.where(gaps > 0, 1e-3, -0.1) * gaps))
+        finished.append(Climbers(points[done], gaps[done], widths[done], trial[done]))
+        if step == 0 and points.shape[1] == 1:
+            moving = ~done & ~_below_a_neighbour(
+                points[:, 0], slopes, in_sight & (gaps + gain > 0), trial[:, 0]
+            )
+        else:
+            moving = ~done
+        if not moving.any():
+            break
+        best = best_in_cells(
+            trial,
+            np.where(done, np.inf, np.where(moving, gaps + gain, -np.inf)),
+            widths,
+            problem.unit,
+            SAME_PATH,
+        )
+        going = best[moving[best]]
+        if points.shape[1] > 2:
+            ahead = Climbers(trial[going], (gaps + gain)[going], widths[going], trial[going])
+            together = _joined([ahead, *finished])
+            going = going[~overshadowed(*together[:3], problem.unit, SAME_HILL)[: len(going)]]
+        if not len(going):
+            break
+
+        points, slopes, trial, stride = points[going], slopes.take(going), trial[going], stride[going]
+        reached = iterate.landscape(iterate.direction(trial) if exact else iterate.glance(trial))
+        rose = reached.value > slopes.value
+        reach = np.where(rose, np.maximum(reach[going], 1.5 * stride), 0.3 * stride)
+        for kept, new in zip((points, *slopes), (trial, *reached), strict=True):
+            kept[rose] = new[rose]
+    return _joined(finished)
+
+
+def _joined(parts: list[Climbers]) -> Climbers:
+    return parts[0] if len(parts) == 1 else Climbers(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _below_a_neighbour(points: Array, slopes: Slopes, hopeful: Mask, trial: Array) -> Mask:
+    """On a line, the climbers whose way up leads past a higher one close by, with no summit before it."""
+    order = np.argsort(points)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    uphill = order.take(rank + np.where(trial > points, 1, -1), mode="clip")
+    distance, stride = np.abs(points[uphill] - points), np.abs(trial - points)
+    close = distance < NEIGHBOURLY * slopes.widths[:, 0]
+    return np.asarray(close & (slopes.value[uphill] > slopes.value) & ~(hopeful & (stride < 0.5 * distance)))

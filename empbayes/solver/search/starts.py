@@ -1,0 +1,104 @@
+"""Where a search for peaks should start, other than at the atoms and the rows."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from empbayes._base.arrays import Array
+from empbayes.numerics.cells import best_in_cells
+from empbayes.numerics.slopes import Slopes
+from empbayes.solver.objective import Iterate
+from empbayes.solver.problem import Problem
+from empbayes.solver.search.ascent import MAX_STEPS, SAME_PATH, Climbers, climb
+from empbayes.solver.search.base import LOST_CAUSE
+
+SPARE_PAIRS = 100_000  # work so small that a search may as well do it
+SCREENED_PAIRS, SPREAD_PAIRS = 20_000_000, 5_000_000
+TELLING_ROW = 0.003  # the least part of a peak that one row must be able to supply to be crossed
+SCREENING_STEPS = 6
+MARGIN, FINE_MARGIN = 0.01, 2e-6  # added to the error of a sketch, and of fine bins
+# Past a plane, level ground has too many cells to start from each. Its few peaks have wide basins.
+LEVEL_PAIRS, FEWEST_LEVEL = 5e8, 1000
+
+
+def between_neighbours(atoms: Array, unit: Array) -> Array:
+    """Midpoints of neighbouring atoms, where a flat direction function has its other peaks."""
+    if atoms.shape[1] == 1:
+        ordered = np.sort(atoms, axis=0)
+        return (ordered[1:] + ordered[:-1]) / 2
+    nearest = KDTree(atoms / unit).query(atoms / unit, [2, 3, 4])[1]
+    pairs = np.column_stack([np.repeat(np.arange(len(atoms)), 3), nearest.ravel()])
+    pairs = np.unique(np.sort(pairs[pairs[:, 1] < len(atoms)], axis=1), axis=0)
+    return np.asarray(atoms[pairs].mean(axis=1))
+
+
+def crossings(problem: Problem, iterate: Iterate) -> Array:
+    """The highest points that suit several badly fitted rows at once."""
+    rows, heights = iterate.neglected_rows(1000)
+    telling = heights > TELLING_ROW
+    if telling.sum() < 2:
+        return problem.centres[:0]
+    kept = max(4 * len(iterate.prior), 400, SPARE_PAIRS // len(problem.rows))
+    screened = max(4 * kept, SCREENED_PAIRS // len(problem.rows))
+    points = problem.kernel.crossings(
+        problem.rows.take(rows[telling]), heights[telling], screened, problem.box
+    )
+    if len(points) <= kept:
+        return points
+    judge = iterate.sketch if problem.dimension > 2 else iterate
+    points = points[np.argsort(-judge.heights(points))[: max(kept, SPREAD_PAIRS // len(problem.rows))]]
+    if len(points) == kept:
+        return points
+    # Many crowd around each atom, and would leave no room for a new peak that is not yet climbed.
+    slopes = judge.glance(points)
+    return points[best_in_cells(points, slopes.value, slopes.widths, problem.unit, 0.7)[:kept]]
+
+
+def promising(problem: Problem, iterate: Iterate, points: Array) -> Array:
+    """The highest few places that a short climb on the rows' sketch leads to."""
+    sketch = iterate.sketch
+    steps = SCREENING_STEPS if problem.dimension > 2 else 2
+    found = _summits(problem, sketch, points, sketch.glance(points), steps, -LOST_CAUSE)
+    return np.asarray(found.points[found.gaps > LOST_CAUSE / 2])
+
+
+def screened(problem: Problem, iterate: Iterate, points: Array) -> Array:
+    """Every start worth a look on all the rows, judged by a climb on their sketch.
+
+    Where the function is flatter than the sketch's error, its summits say nothing, so starts stay put too.
+    """
+    sketch = iterate.close_sketch if problem.dimension > 2 else iterate.sketch
+    margin, slopes = min(_error(iterate, sketch) + MARGIN, -LOST_CAUSE), sketch.glance(points)
+    values = sketch.landscape(slopes).value
+    spaced = best_in_cells(
+        points, values, slopes.widths, problem.unit, 0.4 if problem.dimension == 1 else 0.7
+    )
+    still, away = spaced[values[spaced] > -margin], np.abs(values) > margin
+    most = max(FEWEST_LEVEL, int(LEVEL_PAIRS / len(problem.rows)))
+    if problem.dimension > 2 and len(still) > most:
+        still = problem.rng.permutation(still)
+        away[still[most : 3 * most]] = True
+        still = still[:most]
+    away[values.argmax()] = True
+    found = _summits(problem, sketch, points[away], slopes.take(away), SCREENING_STEPS, margin)
+    return np.concatenate([found.points[found.gaps > -2 * margin], points[still]])
+
+
+def sifted(problem: Problem, iterate: Iterate, fine: Iterate, points: Array) -> Array:
+    """The starts that fine bins cannot rule out: level ground, and high summits that are not atoms."""
+    margin, slopes = _error(iterate, fine) + FINE_MARGIN, fine.glance(points)
+    level = points[np.abs(fine.landscape(slopes).value) < margin]
+    found = _summits(problem, fine, points, slopes, MAX_STEPS, margin)
+    lags = (found.points[:, None] - iterate.prior.points) / found.widths[:, None]
+    apart = np.linalg.norm(lags, axis=2).min(axis=1) > SAME_PATH / 2
+    return np.concatenate([found.points[(found.gaps > -margin) & apart], level])
+
+
+def _error(iterate: Iterate, sketch: Iterate) -> float:
+    """How far the sketch's gaps may be out, judged by those at the atoms."""
+    return 4 * float(np.abs(iterate.gap(iterate.atom_heights) - sketch.gap(sketch.atom_heights)).max())
+
+
+def _summits(
+    problem: Problem, sketch: Iterate, points: Array, slopes: Slopes, steps: int, margin: float
+) -> Climbers:
+    return climb(problem, sketch, points, slopes, steps, 1e-3 * margin, exact=False).distinct(problem.unit)

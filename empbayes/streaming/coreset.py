@@ -1,0 +1,54 @@
+"""A bounded set of weighted rows that stands for all of them, built a piece at a time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from empbayes.data.collapsing import collapsed
+from empbayes.data.rows import Rows, joined
+from empbayes.data.sampling import sampled
+from empbayes.kernels.base import Kernel
+from empbayes.numerics.cells import cell_coordinates, cell_labels
+from empbayes.solver.partition import typical
+
+MOST_ROWS = 50_000
+
+
+class StandIn(NamedTuple):
+    rows: Rows
+    is_sample: bool = False  # some rows have nothing near them here
+
+
+def shrunk(kernel: Kernel, rows: Rows, seed: int) -> StandIn:
+    """Located rows, binned and then, if they are still too many, sampled."""
+    if rows.located and (binned := kernel.binned(rows)) is not None:
+        rows = replace(binned, located=binned.located or kernel.locate(binned))
+    if len(rows) <= MOST_ROWS:
+        return StandIn(rows)
+    return StandIn(_sampled(rows, np.random.default_rng([seed, len(rows)])), is_sample=True)
+
+
+def merged(kernel: Kernel, parts: Sequence[StandIn], seed: int) -> StandIn:
+    """Each binning adds its error, so bins are binned again only when they have become too many."""
+    rows = joined([part.rows for part in parts])
+    whole = StandIn(rows) if len(rows) <= MOST_ROWS else shrunk(kernel, rows, seed)
+    return StandIn(whole.rows, any(part.is_sample for part in (whole, *parts)))
+
+
+def distinct(rows: Rows) -> Rows:
+    """Without the repeats that counts leave in every piece. They are located again later."""
+    return collapsed(replace(rows, located=None))
+
+
+def _sampled(rows: Rows, rng: np.random.Generator) -> Rows:
+    """Most draws go evenly to the occupied cells, so that a lone row is always kept."""
+    needs = rows.weights
+    if rows.located:
+        for size in 1.5 ** np.arange(20):
+            labels = cell_labels(cell_coordinates(rows.centres, rows.widths, typical(rows.widths), size))
+            if labels.max() < MOST_ROWS // 2:
+                break
+        needs = rows.weights / np.bincount(labels, rows.weights)[labels]
+    return sampled(rows, needs, MOST_ROWS, rng.random(len(rows)))
