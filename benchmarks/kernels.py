@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from empbayes.kernels.building import as_kernel
+
 SCRIPT = """
 read <- function(name) readBin(name, "double", file.size(name) / 8)
 for (name in commandArgs(TRUE)) assign(name, read(name))
@@ -72,7 +74,6 @@ WORKLOADS = {
 
 
 def make(name: str, rows: int, seed: int = 0) -> dict[str, Any]:
-    from empbayes.fitting import config
 
     workload, rng = WORKLOADS[name], np.random.default_rng(seed)
     theta = getattr(rng, workload.prior[0])(*workload.prior[1:], rows)
@@ -82,7 +83,7 @@ def make(name: str, rows: int, seed: int = 0) -> dict[str, Any]:
             columns[column] = (
                 rng.integers(*ends, rows) if isinstance(ends[0], int) else rng.uniform(*ends, rows)
             )
-    y = config.part("kernel", workload.kernel).sample(theta, rng, **columns)
+    y = as_kernel(workload.kernel).sample(theta, rng, **columns)
     return {"y": y, "kernel": workload.kernel, **columns}
 
 

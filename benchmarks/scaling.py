@@ -10,7 +10,7 @@ import torch
 import empbayes as eb
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.kernels.dataset import Dataset
-from empbayes.solver.passes import Passes
+from empbayes.solver.block_passes import BlockPasses
 
 
 def seconds(work, calls=3):
@@ -39,7 +39,7 @@ def pass_rates():
     )
     rows = {"se": rng.uniform(0.5, 2, 200_000)}
     data = Dataset.check(eb.MixingModel.from_config({}).kernel, rng.normal(size=200_000), None, rows)
-    passes = Passes(data.kernel, data.rows, torch.device("cpu"))
+    passes = BlockPasses(data.kernel, data.rows, torch.device("cpu"))
     prior = eb.DiscretePrior(np.linspace(-3, 3, 300), np.ones(300))
     marginal, pairs = passes.log_marginal(prior), 200_000 * 300
     print(f"bare product and exponential: {bare / 1e6:.0f} million pairs a second")

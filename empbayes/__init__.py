@@ -21,14 +21,13 @@ if TYPE_CHECKING:
     from empbayes.denoising.survey import Survey as Survey
     from empbayes.fitting.entry import fit as fit
     from empbayes.fitting.model import MixingModel as MixingModel
-    from empbayes.fitting.model import State as State
     from empbayes.fitting.result import Fit as Fit
     from empbayes.kernels.base import Kernel as Kernel
     from empbayes.numerics.simplex import minimise_on_simplex as minimise_on_simplex
     from empbayes.numerics.slopes import Slopes as Slopes
-    from empbayes.priors.base import DiscretePrior as DiscretePrior
     from empbayes.priors.base import Prior as Prior
     from empbayes.priors.conditional import ConditionalPrior as ConditionalPrior
+    from empbayes.priors.discrete import DiscretePrior as DiscretePrior
     from empbayes.priors.factor_mixture import FactorMixturePrior as FactorMixturePrior
     from empbayes.priors.normal_mixture import NormalMixturePrior as NormalMixturePrior
     from empbayes.priors.product import ProductPrior as ProductPrior
@@ -38,6 +37,7 @@ if TYPE_CHECKING:
     from empbayes.saving import load as load
     from empbayes.simulation import Simulation as Simulation
     from empbayes.simulation import simulate as simulate
+    from empbayes.solver.method import State as State
     from empbayes.solver.objective import Iterate as Iterate
     from empbayes.solver.objective import Objective as Objective
     from empbayes.solver.passes import Passes as Passes
@@ -51,7 +51,7 @@ _HOMES = {
     "AtomStrategy": "solver.strategy",
     "ConditionalPrior": "priors.conditional",
     "ConvergenceError": "_base.errors",
-    "DiscretePrior": "priors.base",
+    "DiscretePrior": "priors.discrete",
     "Fit": "fitting.result",
     "InputError": "_base.errors",
     "Iterate": "solver.objective",
@@ -66,7 +66,7 @@ _HOMES = {
     "ShiftedPrior": "priors.shifted",
     "Simulation": "simulation",
     "Slopes": "numerics.slopes",
-    "State": "fitting.model",
+    "State": "solver.method",
     "denoise": "denoising.entry",
     "Posterior": "denoising.posterior",
     "PosteriorModel": "denoising.model",

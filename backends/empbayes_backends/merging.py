@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from empbayes._base.arrays import Array
-from empbayes.priors.base import DiscretePrior
+from empbayes.priors.discrete import DiscretePrior
 
 
 def merged(points: Array, weights: Array, metric: Array, unit: Array, near: Array | float) -> DiscretePrior:

@@ -5,7 +5,7 @@ import numpy as np
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes.numerics.slopes import Axes, Slopes
-from empbayes.priors.base import DiscretePrior
+from empbayes.priors.discrete import DiscretePrior
 from empbayes.solver.problem import Problem
 
 FLOOR = 1e-100  # a weight that reached zero could never return

@@ -9,7 +9,7 @@ import numpy as np
 from empbayes._base.arrays import Array
 from empbayes.numerics.simplex import minimise_on_simplex
 from empbayes.numerics.slopes import Axes
-from empbayes.priors.base import DiscretePrior
+from empbayes.priors.discrete import DiscretePrior
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
 from empbayes.solver.search.base import MANY_ATOMS, Peaks
@@ -18,7 +18,6 @@ from empbayes_backends.merging import merged
 
 MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves along one line only
 FEWEST_SKETCHED = 200  # unknowns; with fewer, exact curvature costs less than a search
-CLOSE_GAP = 5e-3  # below it, a small sample's curvature makes steps overshoot
 MAX_MOVE = 0.7  # in noise widths
 ATTEMPTS = 3
 # Times a move's square and curvature, this stiffness stands for its fourth power: on a line, and otherwise.
@@ -45,13 +44,9 @@ class QuadraticModel:
             directions = self._axes.directions
         # Curvature from fewer rows costs a step a little of its gain. The slopes must be exact.
         pays = problem.binned is not problem or len(self._points) + directions[:, :, 0].size > FEWEST_SKETCHED
-        curved = iterate
-        if sketch and pays:
-            near_end = len(new.gaps) == 0 or new.gaps[0] < CLOSE_GAP
-            curved = iterate.close_sketch if near_end else iterate.sketch
+        curved = iterate.sketch if sketch and pays else iterate
         self._heights, self._hessian = curved.quadratic(self._points, directions)
-        self._is_sketched = curved is not iterate
-        if self._is_sketched:
+        if curved is not iterate:
             fresh = iterate.heights(new.points) if len(new.points) else np.empty(0)
             self._heights = np.append(iterate.atom_heights, fresh)
 
@@ -61,7 +56,7 @@ class QuadraticModel:
             weights, lengths, gain = self._minimum(damping)
         except np.linalg.LinAlgError:
             return None
-        start, old = self._weights, len(lengths)
+        old = len(lengths)
         near = np.full(len(weights), NEAR if merge else 1e-5)
         if old >= MANY_ATOMS:  # then some pair is rightly close, and joining it would undo the step
             curvature = self._hessian.diagonal()[: len(weights)] * weights**2
@@ -72,12 +67,6 @@ class QuadraticModel:
                 return prior
             if len(prior) == np.count_nonzero(weights):
                 break
-        if self._is_sketched:  # its curvature may be too low, which damping the moves alone would not mend
-            halfway = (start + weights) / 2
-            prior = self._reached(
-                halfway, lengths * (weights / (2 * halfway + 1e-300))[:old, None], NEAR / 20
-            )
-            return prior if self._is_better(prior) else None
         return None
 
     def _minimum(self, damping: float) -> tuple[Array, Array, float]:

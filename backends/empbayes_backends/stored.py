@@ -11,9 +11,10 @@ import numpy as np
 from empbayes._base.arrays import Array, Index
 from empbayes._base.errors import InputError
 from empbayes._base.threads import in_parallel
-from empbayes.fitting.model import MixingModel, State
+from empbayes.fitting.model import MixingModel
 from empbayes.numerics.cells import distinct_labels
-from empbayes.priors.base import DiscretePrior
+from empbayes.priors.discrete import DiscretePrior
+from empbayes.solver.method import State
 from empbayes.solver.problem import Problem
 
 MAX_NUMBERS = 500_000_000

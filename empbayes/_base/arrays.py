@@ -23,7 +23,7 @@ def as_floats(name: str, values: Any) -> Array:
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values
-    if isinstance(values, list | tuple) and len(values) and hasattr(values[0], "detach"):
+    if isinstance(values, list | tuple) and _holds_tensors(values):
         values = [as_floats(name, value) for value in values]
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, as_floats(name, values.data))
@@ -41,6 +41,13 @@ def as_floats(name: str, values: Any) -> Array:
     bad = np.array([cell is None for cell in cells], bool).reshape(table.shape)
     refuse(bad, name, "is not a number", "Use NaN or None for a missing value.", table)
     return np.array(cells, np.float64).reshape(table.shape)
+
+
+def _holds_tensors(values: Any) -> bool:
+    """A long list is data, and only its first entry is looked at. A short one may be a prior's parameters."""
+    if isinstance(values, list | tuple):
+        return any(map(_holds_tensors, values if len(values) <= 100 else values[:1]))
+    return hasattr(values, "detach")
 
 
 def _number(cell: Any) -> float | None:

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from empbayes.data.rows import Rows
-    from empbayes.fitting.result import Fit
+from typing import Any
 
 
 class InputError(ValueError):
@@ -37,20 +33,12 @@ class RowError(InputError):
         return type(self), (self.argument, self.fault, self.advice, self.count, self.index, self.value)
 
 
-class KernelFault(InputError):
-    """A kernel failed on one row. Rows are regrouped for a solve, so its number is looked up afterwards."""
-
-    def __init__(self, row: Rows, fault: str, advice: str) -> None:
-        super().__init__(f"y = {row.y[0].tolist()} {fault}. {advice}")
-        self.row, self.fault, self.advice = row, fault, advice
-
-
 class ConvergenceError(RuntimeError):
     """The solver stopped short of the gap asked for. `fit` is the best that it found."""
 
-    def __init__(self, message: str, fit: Fit) -> None:
+    def __init__(self, message: str, fit: Any) -> None:
         super().__init__(message)
-        self.fit = fit
+        self.fit = fit  # an `eb.Fit`, which is defined in a higher layer
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (str(self), self.fit)

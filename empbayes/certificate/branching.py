@@ -14,7 +14,7 @@ from empbayes.certificate import chebyshev
 from empbayes.certificate.bounding import PAIRS, Bounds, Direction
 from empbayes.certificate.enclosure import EPSILON, Enclosure
 from empbayes.numerics.box import Box
-from empbayes.priors.base import DiscretePrior
+from empbayes.priors.discrete import DiscretePrior
 
 TASKS = 16  # in a round; fixed, so that the result does not depend on the number of cores
 MAX_GROUP = 64  # boxes in a task

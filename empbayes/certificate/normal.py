@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import empbayes as eb
 from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
 from empbayes.certificate.chebyshev import NODES, ORDER, lattice
 from empbayes.certificate.enclosure import DEPTH, EPSILON, Enclosure, Some
+from empbayes.data.rows import Rows
 from empbayes.kernels.block import LOG2_E, TILE_NUMBERS, bounded_exp, bounded_exp2
 from empbayes.numerics.box import Box
 
@@ -19,9 +20,9 @@ LOG_REMAINDER = (2 - ORDER) * math.log(2) - math.lgamma(ORDER + 1)
 LOG_CRAMER = math.log(1.0865) + math.lgamma(ORDER + 1) / 2  # bounds |He(z)| exp(-z² / 4)
 
 
-def normal_enclosure(rows: eb.Rows, device: torch.device) -> Enclosure:
+def normal_enclosure(rows: Rows, device: torch.device) -> Enclosure:
     if (dimension := rows.y.shape[1]) > MAX_DIMENSION:
-        raise eb.InputError(
+        raise InputError(
             f"certify() works in up to {MAX_DIMENSION} dimensions, and theta has {dimension}. "
             "Use fit.gap, which comes from a search."
         )
@@ -31,7 +32,7 @@ def normal_enclosure(rows: eb.Rows, device: torch.device) -> Enclosure:
 class DiagonalEnclosure(Enclosure):
     """Independent errors. Tensors are laid out as (boxes, d, rows)."""
 
-    def __init__(self, rows: eb.Rows, device: torch.device) -> None:
+    def __init__(self, rows: Rows, device: torch.device) -> None:
         super().__init__(device)
         self._rows, self._condition = rows, np.ones(1)
         self._y = self.tensor(rows.y.T)
@@ -97,7 +98,7 @@ class DiagonalEnclosure(Enclosure):
 class CorrelatedEnclosure(DiagonalEnclosure):
     """The log-likelihood is minus half the squared length of `whitening` times the scaled residual."""
 
-    def __init__(self, rows: eb.Rows, device: torch.device) -> None:
+    def __init__(self, rows: Rows, device: torch.device) -> None:
         super().__init__(rows, device)
         values, vectors = np.linalg.eigh(rows.columns["corr"])
         self._condition = values[:, -1] / values[:, 0]

@@ -52,12 +52,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _kernel(model: Any) -> eb.Kernel:
-    from empbayes.fitting import config
+    from empbayes.kernels.building import as_kernel
 
     source = (
         model if isinstance(model, eb.Prior) else model.prior if isinstance(model, eb.Fit) else model.learned
     )
-    kernel: eb.Kernel = (
-        source.reader.kernel if source.reader else config.part("kernel", source.kernel or "normal")
-    )
+    kernel: eb.Kernel = source.reader.kernel if source.reader else as_kernel(source.kernel or "normal")
     return kernel

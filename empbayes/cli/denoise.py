@@ -46,10 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     output.check_paths(arguments)
     from empbayes import registry
-    from empbayes.fitting import config
+    from empbayes.kernels.building import as_kernel
 
     spec = kernel.truncated(arguments.kernel) if arguments.truncated else arguments.kernel or "normal"
-    noise, family = config.part("kernel", spec), registry.build("prior", arguments.prior)
+    noise, family = as_kernel(spec), registry.build("prior", arguments.prior)
     given = data.load(arguments, noise, extra_columns(noise))
     # Where only the rows can tell whether there is a null, its columns are checked at writing.
     has_null = isinstance(arguments.null, float | list) or noise.for_data(given.arrays["y"]).is_location
@@ -65,9 +65,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def extra_columns(noise: eb.Kernel) -> list[str]:
-    from empbayes import registry
+    from empbayes.kernels.capabilities import NormalNoise
 
-    return ["df"] if registry.name_of("kernel", noise) == "normal" else []
+    return ["df"] if isinstance(noise, NormalNoise) else []
 
 
 def result_of(post: eb.Posterior, arguments: argparse.Namespace) -> Result:

@@ -6,16 +6,13 @@ import argparse
 import math
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import empbayes as eb
 from empbayes._base.errors import InputError
 from empbayes.cli import data, flags, kernel, output
 from empbayes.cli.groups import WHOLE, Groups, Result, each_group
 from empbayes.cli.messages import note
-
-if TYPE_CHECKING:
-    from empbayes.fitting.streamed import StreamedFit
 
 HELP = "Estimate the distribution behind a file's estimates."
 PARTS = {
@@ -58,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
     if streamed.is_wanted(arguments, model):
         file = streamed.StreamedFile(arguments, model.kernel)
         with file.rows() as rows, file.given.own_names():
-            fit = cast("StreamedFit", model.fit(rows, progress=sys.stderr.isatty())).without_rows()
+            fit = model.fit(rows, progress=sys.stderr.isatty()).without_rows()
         with single_threaded_libraries(model.settings.threads):
             file.deliver(Groups({WHOLE: file.given.rows}, {WHOLE: Result(fit, {}, _summary(fit, arguments))}))
         return

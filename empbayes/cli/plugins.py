@@ -34,8 +34,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _columns(part: Any) -> str:
+    from empbayes.kernels.building import as_kernel
+
     try:
-        return ", ".join((part() if isinstance(part, type) else part).column_names())
+        return ", ".join(as_kernel(part).column_names())
     except Exception:  # it needs options, or its constructor is at fault: neither should end the listing
         return "(known once built)"
 

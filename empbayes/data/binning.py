@@ -6,8 +6,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array, Index
 from empbayes.data.rows import Rows
-from empbayes.numerics.cells import cell_labels, one_of_each
-from empbayes.solver.partition import typical
+from empbayes.numerics.cells import cell_labels, one_of_each, typical
 
 LEAST_SAVING = 2.5
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array
 from empbayes.data.rows import Rows
-from empbayes.solver.partition import typical
+from empbayes.numerics.cells import typical
 
 
 def sampled(rows: Rows, needs: Array, count: int, uniform: Array) -> Rows:

@@ -23,13 +23,13 @@ from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.survey import Survey
 from empbayes.denoising.work import Work
-from empbayes.fitting import config
 from empbayes.fitting.result import Fit
+from empbayes.kernels.building import as_kernel
+from empbayes.kernels.capabilities import coordinate_of
 from empbayes.kernels.dataset import Dataset
-from empbayes.kernels.summed import is_additive
+from empbayes.kernels.evaluator import is_additive
 from empbayes.numerics.box import Box
 from empbayes.priors.base import Prior
-from empbayes.solver.problem import Problem
 from empbayes.solver.settings import Settings
 
 KEYWORDS = (
@@ -79,7 +79,7 @@ def denoise(
     device, threads: as for `eb.fit`. They hold for the figures that the result computes later, too.
     """
     settings = Settings(seed=seed, device=device, threads=threads)
-    kernel = config.part("kernel", kernel)
+    kernel = as_kernel(kernel)
     for name in {*kernel.column_names()} & {*KEYWORDS} - {"df"}:
         raise InputError(f'The kernel has a column named "{name}", which is a keyword of denoise. Rename it.')
     prior = prior.prior if isinstance(prior, Fit) else prior
@@ -136,11 +136,11 @@ def _learn(
             "as that many rows, so scale them to the number of rows that were observed."
         )
     with work.problem(data, box) as problem:
-        is_location = _is_location(problem)
+        is_location = is_additive(problem.kernel, problem.rows, problem.device)
         value, exact = read_null(null, data, box, is_location, reader)
         point = value if exact else None
         if point is not None and len(point) > 1:
-            data.kernel.coordinate(data.rows.take(slice(1)), 0)  # a kernel that cannot must say so now
+            coordinate_of(data.kernel, data.rows.take(slice(1)), 0)  # a kernel that cannot must say so now
             nulls = PendingNulls((family, data), box, point, is_location, work.device, threads, seed)
         survey = Survey(problem, data.theta_shape, point, work.bar)
         chosen, scores = family.narrowed(survey)
@@ -152,9 +152,12 @@ def _learn(
             nulls = (family.learn_null(survey),)
             if found and found.prior.trends.uses_noise:
                 bands = Bands.learn(family, data, point, aside)
-    for each in (prior, *(nulls if isinstance(nulls, tuple) else ())):
-        each.is_location = is_location
-        each.reader = reader if reader.corrects and each.shape == data.theta_shape else None
+
+    def described(prior: Prior) -> Prior:
+        corrections = reader if reader.corrects and prior.shape == data.theta_shape else None
+        return prior.learned_under(prior.kernel, corrections, is_location)
+
+    prior, nulls = described(prior), tuple(map(described, nulls)) if isinstance(nulls, tuple) else nulls
     trends = found and found.prior.trends
     choice = "; ".join(
         [f"{registry.name_of('prior', family)}: {choice}", *remarks(trends, reader, data, use_noise)]
@@ -162,11 +165,3 @@ def _learn(
     scores = (*(scores if found is None else found.scores), *side_scores)
     learned = Learned(reader, prior, choice, value, nulls, work.device, exact, scores, bands, threads)
     return learned, found and found.own
-
-
-def _is_location(problem: Problem) -> bool:
-    kernel, rows = problem.kernel, problem.rows
-    if kernel.is_location is not None:
-        return kernel.is_location
-    on_line = rows.y.ndim == 1 and kernel.theta_shape(rows.y) == ()
-    return on_line and not kernel.discrete and is_additive(kernel, rows, problem.device)

@@ -6,9 +6,11 @@ from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.normal_mixtures.averaging import cautious
 from empbayes.denoising.survey import Survey
 from empbayes.priors.base import Prior
+from empbayes.registry.kinds import Part
 
 
-class PriorFamily(ABC):
+class PriorFamily(Part, ABC):
+    part_kind = "prior"
     tries_noise = False  # whether, unasked, its prior may come to depend on the noise level
 
     @abstractmethod

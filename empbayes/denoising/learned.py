@@ -13,18 +13,19 @@ import torch
 
 from empbayes._base.arrays import Array, as_floats
 from empbayes._base.errors import InputError, unknown
+from empbayes.data.frames import from_frame
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.covariates.bands import Bands
 from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.signs import Signs
-from empbayes.fitting import config
+from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
 from empbayes.numerics.box import Box
 from empbayes.priors.base import Prior
 from empbayes.priors.conditional import ConditionalPrior
-from empbayes.priors.posteriors import Law, Updated
+from empbayes.priors.posteriors import Posteriors, UnderPrior
 from empbayes.solver.settings import Settings
 
 
@@ -56,7 +57,7 @@ class Learned:
 
     def posterior(self, data: Dataset, own: Prior | None = None) -> Posterior:
         """`own` is the prior of these very rows, if they were learned from."""
-        law = Updated(self.prior.for_data(data) if own is None else own, data, self.device, self.threads)
+        law = UnderPrior(self.prior.for_data(data) if own is None else own, data, self.device, self.threads)
         if self.null is None:
             return Posterior(self, data, law, None)
         if self.nulls is None:
@@ -69,9 +70,9 @@ class Learned:
         signs = Signs(partial(self._null_laws, data), self.null, data.rows.weights, others)
         return Posterior(self, data, law, signs)
 
-    def _null_laws(self, data: Dataset) -> list[Law]:
+    def _null_laws(self, data: Dataset) -> list[Posteriors]:
         pairs = zip(self.null_priors or (), data.coordinates(), strict=True)
-        return [Updated(prior, part, self.device, self.threads) for prior, part in pairs]
+        return [UnderPrior(prior, part, self.device, self.threads) for prior, part in pairs]
 
 
 def read_null(
@@ -101,9 +102,9 @@ def under(prior: Prior, y: Any, kernel: Any, null: Any, device: Any, columns: di
     """Exact Bayes under a given prior."""
     if isinstance(null, str) and null == "empirical":
         raise InputError('null="empirical" is learned with the prior. Use eb.denoise without one.')
-    reader = prior.reader
+    (y, columns), reader = from_frame(y, columns), prior.reader
     if reader is None or kernel is not None:
-        reader = Reader(config.part("kernel", kernel or prior.kernel or "normal"))
+        reader = Reader(as_kernel(kernel or prior.kernel or "normal"))
     data = reader.read(y, None, columns, ("kernel", "null", "device", "covariates"))
     box = data.kernel.theta_box(math.prod(data.theta_shape))
     return given(prior, reader, data, box, null, Settings(device=device))

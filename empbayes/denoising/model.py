@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from empbayes._base.saveable import Saveable
+from empbayes._base.methods import Saveable
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.frames import from_frame
 from empbayes.denoising.summary import model_summary

@@ -44,5 +44,4 @@ class PendingNulls:
     def _one(self, family: PriorFamily, part: Dataset, axis: int, work: Work) -> Prior:
         with work.survey(part, self.null[[axis]], Box(self.box.low[[axis]], self.box.high[[axis]])) as survey:
             prior = family.learn_null(survey)
-        prior.is_location = self.is_location
-        return prior
+        return prior.learned_under(prior.kernel, None, self.is_location)

@@ -12,12 +12,12 @@ import numpy as np
 
 from empbayes._base.arrays import Array, as_floats, check_count, check_number, check_size, frozen, refuse
 from empbayes._base.errors import InputError
-from empbayes._base.plottable import Plottable
+from empbayes._base.methods import Plottable
 from empbayes.denoising.model import Applicable, PosteriorModel
 from empbayes.denoising.signs import Signs
 from empbayes.kernels.dataset import Dataset, Layout
-from empbayes.priors.posteriors import Law, Transformed
-from empbayes.priors.row_posteriors import RowPosteriors
+from empbayes.numerics.row_posteriors import RowPosteriors
+from empbayes.priors.posteriors import Posteriors, Transformed, UnderPrior
 
 if TYPE_CHECKING:
     from empbayes.denoising.learned import Learned
@@ -29,7 +29,7 @@ class Posterior(Applicable, Plottable):
 
     learned: Learned
     data: Dataset
-    _law: Law
+    _law: Posteriors
     _signs: Signs | None
     _transforms: tuple[tuple[Callable[[Array], Any], float | None, int], ...] = ()
 
@@ -79,7 +79,7 @@ class Posterior(Applicable, Plottable):
     @cached_property
     def log_density(self) -> Array:
         """Of each row's y under `prior`. On rows that it was not learned from, higher is better."""
-        if self._transforms:
+        if not isinstance(self._law, UnderPrior):
             raise InputError("log_density belongs to the posterior before its transform.")
         return frozen(self._law.log_marginal())
 

@@ -7,13 +7,13 @@ from scipy.stats import rankdata
 
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
-from empbayes.priors.posteriors import Law
+from empbayes.priors.posteriors import Posteriors
 
 NUMBERS_AT_ONCE = 10_000_000
 MAX_DRAWS = 1_000_000
 
 
-def _batches(law: Law, draws: int, seed: int) -> Iterator[Array]:
+def _batches(law: Posteriors, draws: int, seed: int) -> Iterator[Array]:
     """(rows, some draws, d)."""
     if draws > MAX_DRAWS:
         raise InputError(f"{draws:,} draws are over the limit of {MAX_DRAWS:,} for ranks.")
@@ -23,13 +23,13 @@ def _batches(law: Law, draws: int, seed: int) -> Iterator[Array]:
         yield law.each(lambda block, rows: law.draws(block, rows, count, [seed, start]), count)  # noqa: B023
 
 
-def expected_ranks(law: Law, draws: int, seed: int) -> Array:
+def expected_ranks(law: Posteriors, draws: int, seed: int) -> Array:
     """Equal values share their ranks."""
     total = sum(rankdata(-batch, axis=0).sum(axis=1) for batch in _batches(law, draws, seed))
     return np.asarray(total / draws)
 
 
-def top_chances(law: Law, k: int, draws: int, seed: int) -> Array:
+def top_chances(law: Posteriors, k: int, draws: int, seed: int) -> Array:
     """Equal values share the places that are left."""
     total = np.zeros((law.rows, int(np.prod(law.shape))))
     for batch in _batches(law, draws, seed):

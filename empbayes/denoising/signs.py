@@ -9,19 +9,19 @@ from functools import cached_property
 import numpy as np
 
 from empbayes._base.arrays import Array
-from empbayes.priors.base import DiscretePrior
-from empbayes.priors.posteriors import Law, Updated
+from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors.posteriors import Posteriors, UnderPrior
 
 
 class Signs:
     """From one law for all the coordinates, or one for each, or a way to get them. Arrays are (rows, d).
 
-    `others` give more opinions, as `Law.sides` does. Each chance of being wrong is then the largest.
+    `others` give more opinions, as `Posteriors.sides` does. Each chance of being wrong is then the largest.
     """
 
     def __init__(
         self,
-        laws: Sequence[Law] | Callable[[], Sequence[Law]],
+        laws: Sequence[Posteriors] | Callable[[], Sequence[Posteriors]],
         null: Array,
         weights: Array,
         others: Sequence[Callable[[Array], Array]] = (),
@@ -29,7 +29,7 @@ class Signs:
         self._source, self.null, self._weights, self._others = laws, null, weights, others
 
     @cached_property
-    def _laws(self) -> list[tuple[Law, Array]]:
+    def _laws(self) -> list[tuple[Posteriors, Array]]:
         laws = self._source() if callable(self._source) else self._source
         return list(zip(laws, np.split(self.null, len(laws)), strict=True))
 
@@ -67,7 +67,7 @@ class Signs:
         """min(1, p(y | null) / f(y)), a bound on the local false discovery rate at any null share."""
         ratios = []
         for law, null in self._laws:
-            assert isinstance(law, Updated)
+            assert isinstance(law, UnderPrior)
             point = replace(law, prior=DiscretePrior(null.reshape(1, *law.shape), [1]))
             ratio = np.exp(np.minimum(point.log_marginal() - law.log_marginal(), 0))[:, None] * np.ones(
                 len(null)

@@ -8,23 +8,28 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from empbayes._base.arrays import Array, Mask
 from empbayes._base.errors import InputError
 from empbayes._base.progress import Bar
+from empbayes._base.threads import in_parallel
 from empbayes.data.labels import Labels
 from empbayes.data.rows import Rows
-from empbayes.denoising.normal_mixtures.tilters import Tilters
 from empbayes.fitting.model import MixingModel
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.capabilities import NormalNoise, coordinate_of, is_conjugate
 from empbayes.kernels.dataset import Dataset
-from empbayes.kernels.quadrature import Tilter
+from empbayes.kernels.general import likelihood_of
+from empbayes.kernels.likelihood import Convolved, Convolver
 from empbayes.numerics.box import Box
+from empbayes.numerics.cells import typical
 from empbayes.numerics.link import Link
-from empbayes.priors.base import DiscretePrior, Prior
+from empbayes.priors.base import Prior
+from empbayes.priors.discrete import DiscretePrior
 from empbayes.priors.normal_mixture import NormalMixturePrior
-from empbayes.priors.posteriors import Updated
-from empbayes.solver.partition import typical
+from empbayes.priors.posteriors import UnderPrior
 from empbayes.solver.problem import Problem
 
 MOST_ROWS = 10_000  # in two dimensions or more; beyond it a smooth prior gains little
@@ -57,8 +62,8 @@ class Survey:
 
     def coordinate(self, axis: int) -> Survey:
         """Of one coordinate, in the rows that have it."""
-        kernel, rows = self.problem.kernel.coordinate(self.problem.rows, axis)
-        box, seen = self.problem.bounds, kernel.noisy(rows)
+        kernel, rows, seen = coordinate_of(self.problem.kernel, self.problem.rows, axis)
+        box = self.problem.bounds
         if not seen.any():
             raise InputError(f"Coordinate {axis} (counting from 0) is in too few rows. Leave it out.")
         null = None if self.null is None else self.null[[axis]]
@@ -67,7 +72,7 @@ class Survey:
     def log_density(self, prior: Prior, rows: Rows) -> Array:
         """Of other rows like these, under a prior."""
         data = Dataset(self.problem.kernel, rows, self.shape, np.ones(len(rows), bool), Labels())
-        return Updated(prior, data, self.problem.device).log_marginal()
+        return UnderPrior(prior, data, self.problem.device).log_marginal()
 
     def remembered(self, key: Any, work: Callable[[], Any]) -> Any:
         if key not in self._memory:
@@ -96,20 +101,44 @@ class Survey:
     def rare(self) -> Array:
         """For each coordinate that only a few of the rows have, one over their number; else zero."""
         kernel, rows = self.problem.kernel, self.rows
-        noise = kernel.normal_noise(rows)
-        if noise is None:
+        if not isinstance(kernel, NormalNoise):
             return np.zeros(self.dimension)
-        seen = np.broadcast_to(np.isfinite(noise[0]), rows.y.shape).sum(axis=0)
+        seen = np.broadcast_to(np.isfinite(kernel.normal_noise(rows)[0]), rows.y.shape).sum(axis=0)
         return np.asarray((seen < min(FEW_SEEN, len(rows) / 2)) / np.maximum(seen, 1))
 
     @cached_property
-    def tilter(self) -> Tilter | Tilters:
-        kernel, rows, link, device = self.problem.kernel, self.rows, self.link, self.problem.device
-        count = round(len(rows) / BLOCK_ROWS)
-        if count < 2 or kernel.is_conjugate(link):
-            return kernel.tilter(rows, None, link, device)
-        blocks = map(rows.take, np.array_split(np.arange(len(rows)), count))
-        return Tilters([kernel.tilter(block, None, link, device) for block in blocks])
+    def _convolvers(self) -> list[Convolver]:
+        """Quadrature is done in blocks, which fit in the cache and which threads can share."""
+        kernel, rows = self.problem.kernel, self.rows
+        count = 1 if is_conjugate(kernel, self.link) else max(round(len(rows) / BLOCK_ROWS), 1)
+        blocks = map(rows.take, np.array_split(np.arange(len(rows)), count)) if count > 1 else [rows]
+        return [likelihood_of(kernel, block, self.problem.device).convolver(self.link) for block in blocks]
+
+    def _tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(np.array(values)).to(self.problem.device)
+
+    def convolve(self, means: Array, covs: Array, hint: Any = None) -> Convolved:
+        """`rows` against normals, (K, d) and (K, d, d), on the link's real line."""
+        blocks, parts = self._convolvers, (self._tensor(means), self._tensor(covs))
+        if len(blocks) == 1:
+            return blocks[0].convolve(*parts, hint)
+        found = in_parallel(lambda index: blocks[index].convolve(*parts, hint and hint[index]), len(blocks))
+        log_marginals, scores, informations, hints = zip(*found, strict=True)
+        return Convolved(
+            torch.cat(log_marginals, -1), torch.cat(scores, -1), torch.cat(informations, -1), hints
+        )
+
+    def at_points(self, points: Array) -> Tensor:
+        """The log-likelihoods of `rows`, (points, rows), at points on the link's real line."""
+
+        def work() -> Tensor:
+            parts = self._tensor(points), self._tensor(np.zeros((*points.shape, self.dimension)))
+            return torch.cat([block.log_marginals(*parts, len(points)) for block in self._convolvers], dim=1)
+
+        if not len(points):
+            return self._tensor(np.empty((0, len(self.rows))))
+        found: Tensor = self.remembered(("points", points.tobytes()), work)
+        return found
 
     @cached_property
     def scales(self) -> tuple[Array, Array, Array]:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from empbayes import registry
 from empbayes._base.arrays import Array
 from empbayes._base.progress import Bar
 from empbayes.denoising.survey import Survey
-from empbayes.fitting import config
 from empbayes.kernels.dataset import Dataset
 from empbayes.numerics.box import Box
 from empbayes.solver.problem import Problem
@@ -24,7 +24,7 @@ class Work(NamedTuple):
 
     @contextmanager
     def problem(self, data: Dataset, box: Box) -> Iterator[Problem]:
-        likelihood = config.part("objective", "likelihood")
+        likelihood = registry.build("objective", "likelihood")
         with (
             data.naming_rows(),
             closing(Problem(data.kernel, likelihood, data.to_fit(), box, self.device, self.rng)) as problem,

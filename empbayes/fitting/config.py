@@ -1,4 +1,4 @@
-"""Read a model's configuration, and build the parts that it names."""
+"""Read a model's configuration."""
 
 import os
 import tomllib
@@ -7,13 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from empbayes import registry
 from empbayes._base.errors import InputError, unknown
-from empbayes.kernels.base import Kernel
-from empbayes.kernels.independent import Independent
-from empbayes.solver.objective import Objective
 from empbayes.solver.settings import Settings
-from empbayes.solver.strategy import AtomStrategy, GivenAtoms
 
 SETTINGS = tuple(field.name for field in fields(Settings))
 KEYS = ("kernel", "atoms", "objective", "backend", *SETTINGS)
@@ -34,19 +29,3 @@ def read(source: Mapping[str, Any] | str | os.PathLike[str], overrides: Mapping[
         if key not in KEYS:
             raise unknown("configuration key", key, KEYS, "Keys")
     return {key: value for given in (source, overrides) for key, value in given.items() if value is not None}
-
-
-def part(kind: str, spec: Any) -> Any:
-    """A kernel, objective or atom strategy from an instance, a class, a name or a table."""
-    base = {"kernel": Kernel, "objective": Objective, "atoms": AtomStrategy}[kind]
-    if isinstance(spec, type) and issubclass(spec, base):
-        return spec()
-    if isinstance(spec, base):
-        return spec
-    if kind == "kernel" and isinstance(spec, list | tuple):
-        return Independent([part(kind, each) for each in spec])
-    if kind == "kernel" and callable(spec):
-        return Kernel.from_distribution(spec)
-    if kind == "atoms" and not isinstance(spec, str | Mapping):
-        return GivenAtoms(spec)
-    return registry.build(kind, spec)

@@ -15,27 +15,30 @@ import torch
 
 from empbayes import registry
 from empbayes._base.arrays import Array
-from empbayes._base.errors import ConvergenceError, InputError, KernelFault
+from empbayes._base.errors import ConvergenceError, InputError
 from empbayes._base.progress import GapBar
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.fitting import config
-from empbayes.fitting.result import Fit
-from empbayes.fitting.streamed import StreamedFit
+from empbayes.fitting.result import Fit, Outline
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.block import is_impossible
-from empbayes.kernels.dataset import Dataset
-from empbayes.priors.base import DiscretePrior
+from empbayes.kernels.building import as_kernel
+from empbayes.kernels.dataset import Dataset, Layout
+from empbayes.kernels.evaluator import KernelFault
+from empbayes.priors.discrete import DiscretePrior
+from empbayes.registry.kinds import Part
 from empbayes.solver.loop import Loop, Solved
+from empbayes.solver.method import State
 from empbayes.solver.objective import Objective
 from empbayes.solver.problem import Problem
 from empbayes.solver.search.base import FixedSearch, Peaks, Search
 from empbayes.solver.search.free import FreeSearch
 from empbayes.solver.search.kinked import ZoomSearch
 from empbayes.solver.settings import Settings
-from empbayes.solver.strategy import AtomStrategy
+from empbayes.solver.setup import Setup
+from empbayes.solver.strategy import AtomStrategy, GivenAtoms
 from empbayes.streaming.arguments import source_of
 from empbayes.streaming.first_pass import Census
-from empbayes.streaming.pieces import Setup
 from empbayes.streaming.problem import StreamedProblem, naming_rows
 from empbayes.streaming.source import Source
 
@@ -43,23 +46,13 @@ KEYWORDS = (*config.KEYS, "weights", "bounds", "progress", "data")
 SUSPECT = -1e3  # a mean log-likelihood below this may hide an impossible row
 
 
-class State:
-    """What a solver carries from step to step. A backend that needs more than the prior subclasses it."""
-
-    def __init__(self, prior: DiscretePrior) -> None:
-        self._prior = prior
-
-    @property
-    def prior(self) -> DiscretePrior:
-        return self._prior
-
-
-class MixingModel(ABC):
+class MixingModel(Part, ABC):
     """A kernel, an atom strategy and an objective. A backend is a subclass that says how to step.
 
     A backend's constructor takes its own options and nothing else; `from_config` supplies the parts.
     """
 
+    part_kind = "backend"
     kernel: Kernel
     atoms: AtomStrategy
     objective: Objective
@@ -105,9 +98,11 @@ class MixingModel(ABC):
         model: MixingModel = (
             copy.copy(backend) if isinstance(backend, MixingModel) else registry.build("backend", backend)
         )
-        model.kernel = config.part("kernel", keys.get("kernel", "normal"))
-        model.objective = config.part("objective", keys.get("objective", "likelihood"))
-        model.atoms = config.part("atoms", keys.get("atoms", model.default_atoms))
+        model.kernel = as_kernel(keys.get("kernel", "normal"))
+        model.objective = registry.build("objective", keys.get("objective", "likelihood"))
+        atoms = keys.get("atoms", model.default_atoms)
+        named = isinstance(atoms, str | Mapping | type | AtomStrategy)
+        model.atoms = registry.build("atoms", atoms) if named else GivenAtoms(atoms)
         model.settings = Settings(**{key: keys[key] for key in config.SETTINGS if key in keys})
         for name in {*model.kernel.column_names()} & {"y", *KEYWORDS}:
             raise InputError(f'The kernel has a column named "{name}", which is a keyword of fit. Rename it.')
@@ -177,25 +172,33 @@ class MixingModel(ABC):
             mean = iterate.mean_log_likelihood
             if mean is None or mean < SUSPECT:
                 mean = _mean_log_likelihood(iterate.prior, problem)
-            total = mean * float(problem.rows.weights.sum())
+            weight = float(problem.rows.weights.sum())
         prior = self._shown(iterate.prior, data.theta_shape)
-        return Fit(self, data, prior, total, history, problem.bounds), stopped_by_user
+        outline = self._outline(int(data.fitted.sum()), weight, data.left_out(), data.layout)
+        return Fit(prior, mean * weight, history, outline, self, data, problem.bounds), stopped_by_user
 
     def _fit_streamed(self, source: Source, setup: Setup, init: object, progress: bool) -> tuple[Fit, bool]:
         held = source.held()
         census = Census.take(held, setup)
         with naming_rows(held, setup), closing(StreamedProblem(held, setup, census)) as problem:
             iterate, history, stopped_by_user = self.solve(problem, self._warm_start(init, problem), progress)
-            passes = problem.streamed
+            passes = problem.passes
             if (mean := passes.mean(passes.log_marginal(iterate.prior))) < SUSPECT:
                 passes.over_pieces(partial(_mean_log_likelihood, iterate.prior), sum)
         prior = self._shown(iterate.prior, census.theta_shape)
-        return StreamedFit(self, source, census, prior, mean * census.weight, history), stopped_by_user
+        outline = self._outline(census.rows, census.weight, census.left_out, census.layout)
+        return Fit(prior, mean * census.weight, history, outline, self, source, census.box), stopped_by_user
 
     def _shown(self, prior: DiscretePrior, shape: tuple[int, ...]) -> DiscretePrior:
         """A solver's prior, in order and in theta's own shape."""
         order = np.lexsort(prior.points.T[::-1])
         return DiscretePrior(prior.points[order].reshape(-1, *shape), prior.weights[order], self.kernel)
+
+    def _outline(self, rows: int, weight: float, left_out: Mapping[str, int], layout: Layout) -> Outline:
+        parts = {"kernel": self.kernel, "objective": self.objective, "backend": self, "atoms": self.atoms}
+        kernel, objective, backend, atoms = (registry.name_of(kind, part) for kind, part in parts.items())
+        causes = tuple(f"{count:,} {cause}" for cause, count in left_out.items() if count)
+        return Outline(kernel, objective, backend, atoms, self.tol, rows, weight, causes, layout)
 
     def solve(self, problem: Problem, init: DiscretePrior | None = None, progress: bool = False) -> Solved:
         """Run the loop on rows that are already checked."""

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from empbayes import registry
 from empbayes._base.errors import InputError
-from empbayes._base.plottable import Plottable
-from empbayes._base.saveable import Saveable
+from empbayes._base.methods import Plottable, Saveable
 from empbayes.certificate.entry import bracket_gap
-from empbayes.fitting import config
+from empbayes.fitting.rows_under_prior import RowsUnderPrior
 from empbayes.fitting.species import Sightings
-from empbayes.kernels.dataset import Dataset, Layout
+from empbayes.kernels.building import as_kernel
+from empbayes.kernels.dataset import Dataset, Layout, checked_rows
 from empbayes.numerics.box import Box
-from empbayes.priors.base import DiscretePrior
-from empbayes.priors.bayes import Bayes, RowsUnderPrior
+from empbayes.priors.discrete import DiscretePrior
 from empbayes.solver.loop import Record
+from empbayes.solver.settings import Settings
+from empbayes.streaming.source import Piece, Source
 
 if TYPE_CHECKING:
     from empbayes.fitting.model import MixingModel
@@ -47,12 +45,39 @@ class Outline(NamedTuple):
 class Fit(RowsUnderPrior, Saveable, Plottable):
     """A fitted prior. `log_likelihood` is the weighted sum over the rows used, with every constant."""
 
-    model: MixingModel
-    data: Dataset
     prior: DiscretePrior
     log_likelihood: float
     history: tuple[Record, ...]
+    outline: Outline
+    solver: MixingModel | None = None  # a saved fit has neither this nor rows
+    rows: Dataset | Source | None = None
     bounds: Box | None = None  # on theta; None for the whole of the kernel's support
+
+    @property
+    def model(self) -> MixingModel:
+        if self.solver is None:
+            raise InputError(
+                "A saved fit holds neither its rows nor its solver. fit.outline names its parts."
+            )
+        return self.solver
+
+    @property
+    def data(self) -> Dataset:
+        """The fitted rows, if they are in memory."""
+        if isinstance(rows := self._own_rows(), Dataset):
+            return rows
+        raise InputError(
+            "This needs the fitted rows in memory, and these were streamed from a file or from Dask. "
+            "Load them, or some of them, and fit those with eb.fit(y, se=se, init=fit)."
+        )
+
+    def without_rows(self) -> Fit:
+        """What `save` writes."""
+        return Fit(self.prior, self.log_likelihood, self.history, self.outline)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled memory map would be all its rows."""
+        return vars(self.without_rows() if isinstance(self.rows, Source) else self)
 
     @property
     def gap(self) -> float:
@@ -68,28 +93,13 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
     def converged(self) -> bool:
         return self.gap <= self.outline.tol
 
-    @cached_property
-    def outline(self) -> Outline:
-        model, data = self.model, self.data
-        return Outline(
-            registry.name_of("kernel", model.kernel),
-            registry.name_of("objective", model.objective),
-            registry.name_of("backend", model),
-            registry.name_of("atoms", model.atoms),
-            model.tol,
-            int(data.fitted.sum()),
-            float(data.rows.weights[data.fitted].sum()),
-            tuple(f"{count:,} {cause}" for cause, count in data.left_out().items() if count),
-            data.layout,
-        )
-
     def certify(self, tol: float = 1e-6, max_seconds: float | None = None) -> float:
         """A proven bound on how much higher, per row, the log-likelihood of any prior within the bounds is.
 
         It exceeds the true gap by at most `tol` and an allowance for rounding. After `max_seconds` the bound
         reached so far is returned, which is looser and still proven.
         """
-        return bracket_gap(self, tol, max_seconds).upper
+        return bracket_gap(self.data, self.prior, self.bounds, self.model.settings, tol, max_seconds).upper
 
     def unseen(self) -> float:
         """For truncated counts, a lower bound on the species missed. No data can give an upper one."""
@@ -99,15 +109,22 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
         """For truncated counts, how many new species to expect from `effort` times as much looking again."""
         return Sightings(self.data, self.prior).new_species(effort)
 
-    def _bayes(self, y: Any, columns: Mapping[str, Any]) -> Bayes:
-        return Bayes(self._rows(y, columns), self.model.settings.device, self.model.settings.threads)
+    def _own_rows(self) -> Dataset | Source:
+        if self.rows is None:
+            raise InputError(
+                "This needs the fitted rows, which a saved fit does not hold. Give rows, as in "
+                "fit.posterior_mean(y, se=se), or fit them again with eb.fit(y, se=se, init=fit)."
+            )
+        return self.rows
 
-    def _rows(self, y: Any, columns: Mapping[str, Any]) -> Dataset:
-        if y is None:
-            return self.data
-        data = Dataset.check(config.part("kernel", self.prior.kernel), y, None, columns)
+    def _new_rows(self, arguments: Piece) -> Dataset:
+        data = checked_rows(as_kernel(self.prior.kernel), arguments)
         self.outline.layout.check_like(data.layout)
         return data
+
+    @property
+    def _settings(self) -> Settings | None:
+        return None if self.solver is None else self.solver.settings
 
     def __repr__(self) -> str:
         outline = self.outline
@@ -125,26 +142,3 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
             place = "".join(f"{value:>13.6g}" for value in self.prior.points[atom])
             text.append(f"{self.prior.weights[atom]:>22.2%} at{place}")
         return "\n".join(text)
-
-
-class LoadedFit(Fit):
-    """A fit from a file, which holds neither the rows nor the solver."""
-
-    def __init__(
-        self, prior: DiscretePrior, log_likelihood: float, history: tuple[Record, ...], outline: Outline
-    ) -> None:
-        vars(self).update(prior=prior, log_likelihood=log_likelihood, history=history, outline=outline)
-
-    @property
-    def data(self) -> Dataset:
-        raise InputError(
-            "This needs the fitted rows, which a saved fit does not hold. Give rows, as in "
-            "fit.posterior_mean(y, se=se), or fit them again with eb.fit(y, se=se, init=fit)."
-        )
-
-    @property
-    def model(self) -> MixingModel:
-        raise InputError("A saved fit holds neither its rows nor its solver. fit.outline names its parts.")
-
-    def _bayes(self, y: Any, columns: Mapping[str, Any]) -> Bayes:
-        return Bayes(self._rows(y, columns))

@@ -11,8 +11,8 @@ from empbayes._base.errors import InputError
 from empbayes.data.collapsing import collapsed
 from empbayes.kernels.counts import CountKernel
 from empbayes.kernels.dataset import Dataset
-from empbayes.kernels.likelihood import TINY
-from empbayes.priors.base import DiscretePrior
+from empbayes.kernels.evaluator import TINY
+from empbayes.priors.discrete import DiscretePrior
 
 
 class Sightings:

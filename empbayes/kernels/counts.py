@@ -11,8 +11,6 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from empbayes._base.arrays import Array, Mask, check_flag, refuse
-from empbayes.certificate.counts import CountEnclosure
-from empbayes.certificate.enclosure import Enclosure
 from empbayes.data.rows import Rows
 from empbayes.kernels.scalar import ScalarKernel
 
@@ -63,11 +61,6 @@ class CountKernel(ScalarKernel):
         """
         raise NotImplementedError
 
-    def enclosure(self, rows: Rows, device: torch.device) -> Enclosure:
-        if type(self).log_growth is CountKernel.log_growth:
-            return super().enclosure(rows, device)
-        return CountEnclosure(self, rows, device)
-
     def log_varying(self, y: Tensor, theta: Tensor, **columns: Tensor) -> Tensor:
         values = self.log_mass(y, theta, **columns)
         if self.truncated:
@@ -116,6 +109,10 @@ class CountKernel(ScalarKernel):
     def most(self, noise: Mapping[str, Array]) -> float:
         """The largest possible count."""
         return np.inf
+
+    @property
+    def is_certifiable(self) -> bool:
+        return type(self).log_growth is not CountKernel.log_growth
 
     def sample(self, theta: Array, rng: np.random.Generator, **columns: Array) -> Array:
         y = np.asarray(self.draw(theta, rng, **columns), np.float64)

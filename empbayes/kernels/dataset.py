@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from empbayes._base.arrays import Array, Index, Mask, as_floats, per_row, refuse
-from empbayes._base.errors import InputError, KernelFault, unknown
+from empbayes._base.errors import InputError, unknown
 from empbayes.data.collapsing import collapsed
 from empbayes.data.covariates import Covariates
-from empbayes.data.frames import refuse_dask
+from empbayes.data.frames import from_frame, refuse_dask
 from empbayes.data.labels import Labels
 from empbayes.data.rows import Rows
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.capabilities import Separable, coordinate_of
+from empbayes.kernels.evaluator import KernelFault
 
 MAX_DIMENSION = 200
 
@@ -126,7 +128,7 @@ class Dataset:
         if not self.fitted.any():
             raise nothing_left(self.left_out())
         rows = collapsed(self.select(self.fitted))
-        self.kernel.check_together(rows)
+        check_coordinates(self.kernel, rows)
         return rows
 
     def coordinates(self) -> list[Dataset]:
@@ -135,9 +137,9 @@ class Dataset:
             return [self]
         parts = []
         for axis in range(self.theta_shape[0]):
-            kernel, rows = self.kernel.coordinate(self.rows, axis)
+            kernel, rows, seen = coordinate_of(self.kernel, self.rows, axis)
             known = None if self.known is None else self.known[:, [axis]]
-            parts.append(Dataset(kernel, replace(rows, known=known), (), kernel.noisy(rows), self.labels))
+            parts.append(Dataset(kernel, replace(rows, known=known), (), seen, self.labels))
         return parts
 
     @contextmanager
@@ -169,6 +171,16 @@ def nothing_left(left_out: Mapping[str, int]) -> InputError:
     return InputError(f"No rows are left to fit: {causes}.")
 
 
+def check_coordinates(kernel: Kernel, rows: Rows) -> None:
+    """Refuse a coordinate that no row has, since nothing could be learned about it."""
+    dimension = math.prod(kernel.theta_shape(rows.y))
+    for axis in range(dimension) if dimension > 1 and isinstance(kernel, Separable) else ():
+        if not coordinate_of(kernel, rows, axis)[2].any():
+            raise InputError(
+                f"Coordinate {axis} (counting from 0) is missing in every fitted row. Leave it out."
+            )
+
+
 def _weights(weights: Any, noisy: Mask) -> Array:
     rows = len(noisy)
     values = as_floats("weights", weights)
@@ -187,3 +199,11 @@ def _weights(weights: Any, noisy: Mask) -> Array:
 def check_total_weight(total: float) -> None:
     if total == np.inf:
         raise InputError("The weights add up to over 1.8e308. Divide them all by one number.")
+
+
+def checked_rows(kernel: Kernel, arguments: Mapping[str, Any], keywords: tuple[str, ...] = ()) -> Dataset:
+    """From the data arguments of a call, y among them."""
+    y, columns = from_frame(
+        arguments["y"], {name: values for name, values in arguments.items() if name != "y"}
+    )
+    return Dataset.check(kernel, y, columns.pop("weights", None), columns, keywords)

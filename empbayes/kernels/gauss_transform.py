@@ -7,7 +7,7 @@ from empbayes.kernels.block import Block
 from empbayes.numerics.box import Box
 
 
-class Field(ABC):
+class GaussTransform(ABC):
     members: frozenset[Block]  # the blocks that it stands for
     box: Box  # and where
 

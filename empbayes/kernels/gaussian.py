@@ -1,29 +1,42 @@
-"""Bayes' rule for n rows with normal noise S, under K normals N(mean, Σ) with Σ = diag(variances) + F Fᵀ.
+"""The Gaussian algebra: n rows with normal noise S, under K normal components N(mean, Σ).
 
-V = Σ + S is a row's marginal covariance, V⁻¹ its stiffness and V⁻¹ (y − mean) its pull. Under independent
-errors Woodbury's identity makes the cost d r² for r factors; correlated errors cost d³. Noise that all rows
-share is factorised once, by broadcasting.
+A row's marginal covariance is V = Σ + S. The information about the mean is V⁻¹, and the score is
+V⁻¹ (y − mean). With Σ = diag(variances) + F Fᵀ and independent errors, Woodbury's identity makes the cost
+d r² for r factors. Otherwise it is d³. Noise that all rows share is factorised once, by broadcasting.
+`log_marginal` is differentiable in the rows and the components.
 """
+
+from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from empbayes.kernels.normal_noise import Table
-from empbayes.numerics import matrices as small
+from empbayes.numerics import matrices
+
+if TYPE_CHECKING:
+    from empbayes.kernels.normal import NormalLikelihood
 
 LOG_2_PI = math.log(2 * math.pi)
-JITTER = 1e-13
-MOST_SWEPT = 20  # coordinates
+JITTER = 1e-13  # of each diagonal entry, so that rounding cannot make a matrix singular
+MOST_SWEPT = 20  # coordinates; up to here many matrices are inverted faster together than by LAPACK
+MOST_MULTIPLIED = 5  # and up to here they are multiplied faster too
 
 
-class Solved(ABC):
+class Convolution(ABC):
+    """Every pair of a component and a row."""
+
     log_marginal: Tensor  # (K, n)
-    pull: Tensor  # (K, n, d)
-    means: Tensor  # (K, n, d), of the posteriors
+    score: Tensor  # (K, n, d)
+
+    @property
+    @abstractmethod
+    def means(self) -> Tensor:
+        """(K, n, d), of the posteriors."""
 
     @abstractmethod
     def variances(self) -> Tensor:
@@ -34,108 +47,131 @@ class Solved(ABC):
         """The posteriors' covariances as diag(first) + second secondᵀ."""
 
     @abstractmethod
-    def stiffness(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """For the first normal: the rows' weighted sum of V⁻¹, and each row's diagonal of it."""
+    def total_information(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """For the first component: the rows' weighted sum of V⁻¹, and each row's diagonal of it."""
 
     @abstractmethod
     def along(self, directions: Tensor) -> Tensor:
-        """For the first normal: Bᵀ V⁻¹ B, (n or 1, q, q), for the columns B."""
+        """For the first component: Bᵀ V⁻¹ B, (n or 1, q, q), for the columns B."""
 
 
-def solve(table: Table, means: Tensor, variances: Tensor, factors: Tensor) -> Solved:
-    """From (K, d), (K, d) and (K, d, r)."""
-    return (LowRank if table.covs is None else Dense)(table, means, variances, factors)
+def convolved(rows: NormalLikelihood, means: Tensor, variances: Tensor, factors: Tensor) -> Convolution:
+    """For components given as (K, d), (K, d) and (K, d, r)."""
+    if rows.covs is None:
+        return LowRank(rows, means[:, None], variances[:, None], factors)
+    return Dense(rows, means[:, None], (torch.diag_embed(variances) + factors @ factors.mT)[:, None])
 
 
-def cost(table: Table, rank: int) -> int:
-    """About how many numbers one row and one normal take."""
-    return table.dimension * (1 if table.noises == 1 else 1 + rank if table.covs is None else table.dimension)
+def cost(rows: NormalLikelihood, rank: int) -> int:
+    """About how many numbers one row and one component take."""
+    return rows.dimension * (1 if rows.noises == 1 else 1 + rank if rows.covs is None else rows.dimension)
 
 
-def times(matrices: Tensor, vectors: Tensor) -> Tensor:
-    """(..., n or 1, a, b) with (..., n, b)."""
-    if matrices.shape[-3] == 1:
-        return vectors @ matrices[..., 0, :, :].mT
-    if matrices.stride(-3) == 1:  # as `inverted` leaves many small ones
-        columns = vectors.movedim(-1, 0).contiguous()
-        return small.apply(matrices.movedim((-2, -1), (0, 1)), columns).movedim(0, -1)
-    return (matrices * vectors[..., None, :]).sum(dim=-1)
+def deviances(lags: Tensor, variances: Tensor, seen: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """For each coordinate on its own: −2 log N(lag; 0, variance) less log 2π, the score and the precision."""
+    precision, log_variances = variances.reciprocal(), variances.log()
+    if seen is not None:
+        precision, log_variances = precision * seen, log_variances * seen
+    score = precision * lags
+    return torch.addcmul(log_variances, lags, score), score, precision
 
 
-def inverted(matrices: Tensor) -> tuple[Tensor, Tensor]:
+def inverted(covs: Tensor) -> tuple[Tensor, Tensor]:
     """The inverses and log-determinants of positive definite matrices, whose scales may differ widely."""
-    size = matrices.shape[-1]
-    if size <= MOST_SWEPT and matrices.numel() >= 5 * size**3:  # many small ones, where LAPACK is slow
-        sweep = matrices.movedim((-2, -1), (0, 1)).clone(memory_format=torch.contiguous_format)
-        sweep.diagonal().mul_(1 + JITTER)
-        inverse, log_det = small.inverted(sweep)
+    size = covs.shape[-1]
+    if size <= 3 or (size <= MOST_SWEPT and covs.numel() >= 5 * size**3):
+        inverse, log_det = matrices.inverted(covs.movedim((-2, -1), (0, 1)), JITTER)
         return inverse.movedim((0, 1), (-2, -1)), log_det
-    scales = matrices.diagonal(dim1=-2, dim2=-1).rsqrt()
-    unit = matrices * scales[..., None] * scales[..., None, :]
+    scales = covs.diagonal(dim1=-2, dim2=-1).rsqrt()
+    unit = covs * scales[..., None] * scales[..., None, :]
     unit.diagonal(dim1=-2, dim2=-1).add_(JITTER)
-    lower = torch.linalg.cholesky(unit)
+    # A noise that is being learned may pass through wild values, which must cost a step and not the run.
+    lower, failed = torch.linalg.cholesky_ex(unit, check_errors=not unit.requires_grad)
+    lower = lower.masked_fill(failed[..., None, None] > 0, math.nan) if unit.requires_grad else lower
     half = torch.linalg.solve_triangular(lower, torch.diag_embed(scales), upper=False)
     return half.mT @ half, -2 * half.diagonal(dim1=-2, dim2=-1).log().sum(dim=-1)
 
 
-def inverted_where_seen(matrices: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the rows and columns that are seen, with zeros elsewhere. The log-determinant is of 2π times it."""
-    if not seen.all():
-        both = seen[..., None] * seen[..., None, :]
-        inverse, log_det = inverted(matrices * both + torch.diag_embed(1 - seen))
-        return inverse * both, log_det + LOG_2_PI * seen.sum(dim=-1)
-    inverse, log_det = inverted(matrices)
-    return inverse, log_det + LOG_2_PI * seen.shape[-1]
+def inverted_where_seen(covs: Tensor, seen: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Of the rows and columns that are seen, with zeros elsewhere."""
+    if seen is None:
+        return inverted(covs)
+    both = seen[..., None] * seen[..., None, :]
+    inverse, log_det = inverted(covs * both + torch.diag_embed(1 - seen))
+    return inverse * both, log_det
 
 
-def _summed(weights: Tensor, rows: int) -> Tensor:
-    return weights if rows > 1 else weights.sum()[None]
+def times(factors: Tensor, vectors: Tensor) -> Tensor:
+    """Matrices (..., n or 1, a, b) times vectors (..., n, b)."""
+    if factors.shape[-3] == 1:
+        return vectors @ factors[..., 0, :, :].mT
+    if factors.stride(-3) == 1:  # as `inverted` leaves many small ones
+        columns = vectors.movedim(-1, 0).contiguous()
+        return matrices.apply(factors.movedim((-2, -1), (0, 1)), columns).movedim(0, -1)
+    return (factors * vectors[..., None, :]).sum(dim=-1)
 
 
-class LowRank(Solved):
-    def __init__(self, table: Table, means: Tensor, variances: Tensor, factors: Tensor) -> None:
-        self._table, self._own, self._factors = table, variances[:, None], factors
-        total = self._own + table.variances
-        self._precision = table.seen / total
-        log_det = torch.linalg.vecdot(total.log_(), table.seen) + LOG_2_PI * table.seen.sum(dim=1)
-        self._centres, lags = means[:, None], table.y - means[:, None]
-        rank = factors.shape[2]
-        # With many noises, sums over the coordinates become one matrix product with the factors' pairs.
-        self._pairs = None
-        if rank:
-            if table.noises > rank:
-                self._pairs = (factors.mT[:, :, None] * factors.mT[:, None]).flatten(1, 2)  # (K, r², d)
-                inner = torch.unflatten((self._pairs @ self._precision.mT).mT, 2, (rank, rank))
-            else:
-                inner = self._scaled @ factors[:, None]
-            inner.diagonal(dim1=2, dim2=3).add_(1)
-            self._inner, inner_log_det = inverted(inner)  # the covariance of the factors' scores
-            scores = times(self._inner, (factors.mT @ (self._precision * lags).mT).mT)
-            self._explained = scores @ factors.mT
-            lags -= self._explained
-            log_det = log_det + inner_log_det + scores.square().sum(dim=2)
-        self.pull = self._precision * lags
-        self.log_marginal = -0.5 * (log_det + lags.mul_(self.pull).sum(dim=2))
+def _over_coordinates(values: Tensor) -> Tensor:
+    return values.squeeze(-1) if values.shape[-1] == 1 else values.sum(dim=-1)
+
+
+def _for_each_noise(weights: Tensor, noises: int) -> Tensor:
+    return weights if noises > 1 else weights.sum()[None]
+
+
+class LowRank(Convolution):
+    """Independent errors. `means` and `variances` are (K, n or 1, d), and `factors` is (K, d, r)."""
+
+    def __init__(
+        self, rows: NormalLikelihood, means: Tensor, variances: Tensor, factors: Tensor | None = None
+    ) -> None:
+        self._rows, self._own, self._centres = rows, variances, means
+        self._factors = factors if factors is not None and factors.shape[2] else None
+        total, lags, of_factors = variances + rows.variances, rows.y - means, None
+        if self._factors is not None:
+            self.precision = rows.seen / total
+            lags, of_factors = self._without_factors(lags, self._factors)
+        each, self.score, self.precision = deviances(lags, total, rows.mask)
+        deviance = _over_coordinates(each)
+        self.log_marginal = rows.log_density(deviance if of_factors is None else deviance + of_factors)
+
+    def _without_factors(self, lags: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
+        """What the factors leave of the lags, and their own part of the deviance."""
+        rank, self._pairs = factors.shape[2], None
+        if self.precision.shape[1] > rank:
+            # With many noises, sums over the coordinates become one matrix product with the factors' pairs.
+            self._pairs = (factors.mT[:, :, None] * factors.mT[:, None]).flatten(1, 2)  # (K, r², d)
+            inner = torch.unflatten((self._pairs @ self.precision.mT).mT, 2, (rank, rank))
+        else:
+            inner = self._scaled @ factors[:, None]
+        inner.diagonal(dim1=2, dim2=3).add_(1)
+        self._inner, log_det = inverted(inner)  # the posterior covariance of the latent factors
+        latent = times(self._inner, (factors.mT @ (self.precision * lags).mT).mT)
+        explained = latent @ factors.mT
+        self._explained = explained
+        return lags - explained, log_det + latent.square().sum(dim=2)
 
     @cached_property
     def _scaled(self) -> Tensor:
         """(K, n or 1, r, d)."""
-        return self._precision[:, :, None] * self._factors.mT.contiguous()[:, None]
+        assert self._factors is not None
+        return self.precision[:, :, None] * self._factors.mT.contiguous()[:, None]
 
     @cached_property
-    def means(self) -> Tensor:  # type: ignore[override]
-        centres = self._centres + self._explained if self._factors.shape[2] else self._centres
-        return centres + self._own * self.pull
+    def means(self) -> Tensor:
+        centres = self._centres if self._factors is None else self._centres + self._explained
+        return torch.addcmul(centres, self._own, self.score)
 
     @cached_property
     def _kept(self) -> Tensor:
         """How much of a coordinate's posterior comes from the prior."""
-        return self._table.variances * self._precision + (1 - self._table.seen)
+        kept = self._rows.variances * self.precision
+        return kept if self._rows.mask is None else kept + (1 - self._rows.seen)
 
     @cached_property
     def _leverage(self) -> Tensor:
         """The diagonal of the factors' posterior covariance."""
-        if not self._factors.shape[2]:
+        if self._factors is None:
             return torch.zeros_like(self._own)
         if self._pairs is not None:
             return (self._inner.flatten(2) @ self._pairs).clamp_(min=0)
@@ -144,61 +180,75 @@ class LowRank(Solved):
         return (spread * turned[:, None]).sum(dim=2).clamp_(min=0)
 
     def variances(self) -> Tensor:
-        return self._kept * (self._own + self._kept * self._leverage)
+        return self._kept * (self._own if self._factors is None else self._own + self._kept * self._leverage)
 
     def root(self) -> tuple[Tensor, Tensor]:
-        factors = self._kept[..., None] * self._factors[:, None]
-        return self._kept * self._own, factors @ _root(self._inner) if factors.shape[3] else factors
+        own = self._kept * self._own
+        if self._factors is None:
+            return own, own[..., None][..., :0]
+        return own, self._kept[..., None] * self._factors[:, None] @ _root(self._inner)
 
-    def stiffness(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        precision = self._precision[0]
-        weights = _summed(weights, len(precision))
+    def total_information(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        precision = self.precision[0]
+        weights = _for_each_noise(weights, len(precision))
         total = torch.diag(weights @ precision)
-        if self._factors.shape[2]:
+        if self._factors is not None:
             scaled, inner = self._scaled[0], (self._inner[0] * weights[:, None, None]).contiguous()
             total -= scaled.flatten(0, 1).T @ (inner @ scaled).flatten(0, 1)
         return total, (precision * (1 - precision * self._leverage[0])).clamp_(min=0)
 
     def along(self, directions: Tensor) -> Tensor:
-        found = (self._precision[0, :, None] * directions.T) @ directions
-        if self._factors.shape[2]:
+        found = (self.precision[0, :, None] * directions.T) @ directions
+        if self._factors is not None:
             crossed = self._scaled[0] @ directions
             found = found - crossed.mT @ self._inner[0] @ crossed
         return found
 
 
-class Dense(Solved):
-    def __init__(self, table: Table, means: Tensor, variances: Tensor, factors: Tensor) -> None:
-        assert table.covs is not None
-        self._table, self._noise, self._centres = table, table.covs, means[:, None]
-        self._prior = (torch.diag_embed(variances) + factors @ factors.mT)[:, None]
-        self.inverse, log_det = inverted_where_seen(self._prior + self._noise, table.seen)
-        lags = table.y - self._centres
-        self.pull = times(self.inverse, lags)
-        self.log_marginal = -0.5 * (log_det + (self.pull * lags).sum(dim=2))
+class Dense(Convolution):
+    """Any errors. `means` is (K, n or 1, d), and `covs` is (K, n or 1, d, d)."""
+
+    def __init__(self, rows: NormalLikelihood, means: Tensor, covs: Tensor) -> None:
+        self._rows, self._centres, self._prior = rows, means, covs
+        self.information, log_det = inverted_where_seen(covs + rows.covariances, rows.mask)
+        lags = rows.y - means
+        self.score = times(self.information, lags)
+        self.log_marginal = rows.log_density(log_det + _over_coordinates(self.score * lags))
 
     @cached_property
-    def means(self) -> Tensor:  # type: ignore[override]
-        return self._centres + times(self._prior, self.pull)
+    def means(self) -> Tensor:
+        return self._centres + times(self._prior, self.score)
 
-    def _covs(self) -> Tensor:
-        # As Σ V⁻¹ S, a seen column does not cancel when either of Σ and S is much the wider.
-        unseen = self._prior * (1 - self._table.seen[:, None])
-        return self._prior @ self.inverse @ (self._noise - unseen) + unseen
+    def covs(self) -> Tensor:
+        """Of the posteriors. As Σ V⁻¹ S, nothing cancels when either of Σ and S is much the wider."""
+        prior, noise, unseen = self._prior, self._rows.covariances, None
+        if self._rows.mask is not None:
+            unseen = prior * (1 - self._rows.seen[:, None])
+            noise = noise * self._rows.seen[:, None] - unseen
+        if self._rows.dimension <= MOST_MULTIPLIED:
+            prior, middle, noise = (
+                part.movedim((-2, -1), (0, 1))
+                for part in (prior, self.information, noise[None] if unseen is None else noise)
+            )
+            covs = matrices.product(matrices.product(prior, middle), noise).movedim((0, 1), (-2, -1))
+        else:
+            covs = prior @ self.information @ noise
+        covs = covs if unseen is None else covs + unseen
+        return (covs + covs.mT) / 2
 
     def variances(self) -> Tensor:
-        return self._covs().diagonal(dim1=2, dim2=3).clamp(min=0)
+        return self.covs().diagonal(dim1=2, dim2=3).clamp(min=0)
 
     def root(self) -> tuple[Tensor, Tensor]:
-        covs = self._covs()
-        return torch.zeros_like(covs[..., 0]), _root((covs + covs.mT) / 2)
+        covs = self.covs()
+        return torch.zeros_like(covs[..., 0]), _root(covs)
 
-    def stiffness(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        inverse = self.inverse[0]
-        return torch.tensordot(_summed(weights, len(inverse)), inverse, 1), inverse.diagonal(dim1=1, dim2=2)
+    def total_information(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        each = self.information[0]
+        return torch.tensordot(_for_each_noise(weights, len(each)), each, 1), each.diagonal(dim1=1, dim2=2)
 
     def along(self, directions: Tensor) -> Tensor:
-        return directions.T @ self.inverse[0] @ directions
+        return directions.T @ self.information[0] @ directions
 
 
 def _root(covs: Tensor) -> Tensor:

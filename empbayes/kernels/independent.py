@@ -12,6 +12,7 @@ from empbayes._base.arrays import Array, Mask
 from empbayes._base.errors import InputError, RowError
 from empbayes.data.rows import Rows
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.capabilities import known_locations
 from empbayes.numerics.box import Box
 
 
@@ -37,9 +38,14 @@ class Independent(Kernel):
         boxes = [part.theta_box(1) for part in self.parts]
         return Box(np.concatenate([box.low for box in boxes]), np.concatenate([box.high for box in boxes]))
 
-    def _own(self, axis: int, columns: Mapping[str, Array], shape: tuple[int, ...]) -> dict[str, Array]:
-        names = self.parts[axis].column_names()
-        return {n: v[:, axis] if np.shape(v) == shape else v for n, v in columns.items() if n in names}
+    def columns_of(self, axis: int, columns: Mapping[str, Any], y_axes: int = 2) -> dict[str, Any]:
+        """One part's share of a user's columns. Those with as many axes as y have a value for each part."""
+        names, size = self.parts[axis].column_names(), len(self.parts)
+        return {
+            name: values[..., axis] if np.ndim(values) == y_axes and values.shape[-1] == size else values
+            for name, values in columns.items()
+            if name in names
+        }
 
     def check(self, y: Array, columns: Mapping[str, Array]) -> Rows:
         if y.shape[1:] != self.shape:
@@ -49,7 +55,7 @@ class Independent(Kernel):
         checked, known = {}, np.full(y.shape, np.nan)
         for axis, part in enumerate(self.parts):
             try:
-                rows = part.check(y[:, axis], self._own(axis, columns, y.shape))
+                rows = part.check(y[:, axis], self.columns_of(axis, columns))
             except RowError as error:
                 index = (error.index[0], axis)
                 raise RowError(
@@ -65,13 +71,6 @@ class Independent(Kernel):
         exact = not np.isnan(known).all()
         return Rows(np.nan_to_num(y), checked, np.ones(len(y)), known if exact else None)
 
-    def check_together(self, rows: Rows) -> None:
-        for axis in range(len(self.parts)):
-            if not rows.columns.get(f"{axis} seen", np.ones(1)).any():
-                raise InputError(
-                    f"Coordinate {axis} (counting from 0) is missing in every fitted row. Leave it out."
-                )
-
     def noisy(self, rows: Rows) -> Mask:
         seen = sum(rows.columns.get(f"{axis} seen", np.ones(len(rows))) for axis in range(len(self.parts)))
         return np.asarray(seen) > 0
@@ -84,16 +83,14 @@ class Independent(Kernel):
                 own = {name: values.reshape(1, -1) for name, values in own.items()}
             yield axis, part, own.pop("y"), own.pop("seen", None), own
 
-    def coordinate(self, rows: Rows, axis: int) -> tuple[Kernel, Rows]:
+    def coordinate(self, rows: Rows, axis: int) -> tuple[Kernel, Rows, Mask]:
         _, part, y, seen, own = list(self._split(rows.columns))[axis]
-        return part, part.forgetting(
-            Rows(y, own, rows.weights), np.zeros(1, bool) if seen is None else seen == 0
-        )
+        return part, Rows(y, own, rows.weights), np.ones(len(y), bool) if seen is None else seen > 0
 
     def locate(self, rows: Rows) -> tuple[Array, Array] | None:
         centres, widths = np.empty(rows.y.shape), np.empty(rows.y.shape)
         for axis, part, y, seen, own in self._split(rows.columns):
-            found = part.locate(Rows(y, own, rows.weights))
+            found = known_locations(part, Rows(y, own, rows.weights))
             if found is None:
                 return None
             centres[:, axis], widths[:, axis] = found[0][:, 0], found[1][:, 0]
@@ -103,14 +100,10 @@ class Independent(Kernel):
 
     def log_prob(self, y: Tensor, theta: Tensor, **columns: Tensor) -> Tensor:
         """With the columns as a user names them, and a last axis for the coordinates."""
-        terms = []
-        for axis, part in enumerate(self.parts):
-            own = {
-                n: v[..., axis] if v.ndim == y.ndim else v
-                for n, v in columns.items()
-                if n in part.column_names()
-            }
-            terms.append(part.log_prob(y[..., axis], theta[..., axis], **own))
+        terms = [
+            part.log_prob(y[..., axis], theta[..., axis], **self.columns_of(axis, columns, y.ndim))
+            for axis, part in enumerate(self.parts)
+        ]
         return torch.stack(terms).sum(dim=0)
 
     def log_constant(self, y: Tensor, **columns: Tensor) -> Tensor:
@@ -140,9 +133,7 @@ class Independent(Kernel):
         return gradient, hessian
 
     def sample(self, theta: Array, rng: np.random.Generator, **columns: Array) -> Array:
-        draws = [
-            p.sample(theta[:, a], rng, **self._own(a, columns, theta.shape)) for a, p in enumerate(self.parts)
-        ]
+        draws = [p.sample(theta[:, a], rng, **self.columns_of(a, columns)) for a, p in enumerate(self.parts)]
         return np.column_stack(draws)
 
 

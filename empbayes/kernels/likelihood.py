@@ -1,104 +1,132 @@
-"""Call a kernel's log-density on some rows, with the shapes and the guards that it needs."""
+"""The likelihoods p(y_i | theta) of a block of rows: all that a prior needs to know about them."""
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import Array
-from empbayes._base.errors import KernelFault
-from empbayes.data.rows import Rows
-from empbayes.numerics.box import Box
-
-if TYPE_CHECKING:
-    from empbayes.kernels.base import Kernel
-
-TINY = 1e-100
+from empbayes._base.arrays import Array, Index
+from empbayes.numerics.link import Link
+from empbayes.numerics.row_mixtures import RowMixtures
 
 
-class Evaluator:
-    """Theta comes as (points, 1 or rows, d), and results go as (points, rows)."""
+class Convolved(NamedTuple):
+    """For K normal components and n rows."""
 
-    def __init__(self, kernel: Kernel, rows: Rows, device: torch.device) -> None:
-        self._kernel, self._rows, self._device = kernel, rows, device
-        self._shape = kernel.theta_shape(rows.y)
-        self._y = self._tensor(rows.y)[None]
-        self._columns = {
-            name: self._tensor(values).reshape(()) if values.shape == (1,) else self._tensor(values)[None]
-            for name, values in rows.columns.items()
-        }
-        self.constant = kernel.log_constant(self._y, **self._columns)
-        self.support = kernel.theta_box(math.prod(self._shape))
-        self._inside = inset(self.support, TINY)
+    log_marginal: Tensor  # (K, n)
+    score: Tensor  # (d, K, n): its gradient in the component's mean
+    information: Tensor  # (d, d, K, n): minus its Hessian
+    hint: Any = None  # a head start for the same components, a little moved
 
-    def _tensor(self, values: Array) -> Tensor:
-        return torch.tensor(values, device=self._device)
 
-    def _theta(self, theta: Array) -> Tensor:
-        """Many densities are undefined on the very edge of their support, so that is taken as a limit."""
-        return torch.from_numpy(self._inside.clip(theta).reshape(*theta.shape[:2], *self._shape)).to(
-            self._device
+class Convolver(Protocol):
+    """Integrates the likelihoods against normal components on a link's real line.
+
+    The components are `means` (K, d) and `covs` (K, d, d). The first `points` of them have no spread.
+    """
+
+    def log_marginals(self, means: Tensor, covs: Tensor, points: int = 0) -> Tensor:
+        """(K, n), differentiable."""
+
+    def convolve(self, means: Tensor, covs: Tensor, hint: Any = None) -> Convolved:
+        """For learning the components: with derivatives, and as roughly as that allows."""
+
+    def posteriors(self, means: Tensor, covs: Tensor, log_weights: Tensor, points: int = 0) -> RowMixtures:
+        """Bayes' rule for the mixture of the components."""
+
+
+class Likelihood(ABC):
+    """Theta comes as tensors with the coordinates on the last axis, and results have the rows on theirs."""
+
+    dimension: int
+    device: torch.device
+    dtype = torch.float64
+    is_smooth = True  # whether the likelihoods are known to have neither kink nor jump
+    is_log_concave = True  # on the real line of `link`
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    def link(self) -> Link:
+        """From the real line to the values that theta can take."""
+        return Link.identity(self.dimension)
+
+    @abstractmethod
+    def log_prob(self, theta: Tensor) -> Tensor:
+        """(M, n) from theta of shape (M, n or 1, d). It is differentiable, and zero for a row not seen."""
+
+    @abstractmethod
+    def bumps(self, link: Link) -> tuple[Array, Array]:
+        """The centres and widths of normals near the likelihoods, on a link's real line. (n, d) each."""
+
+    @abstractmethod
+    def take(self, index: Index) -> Likelihood:
+        """Some of the rows. Gradients need not reach them."""
+
+    @abstractmethod
+    def coordinate(self, axis: int) -> Likelihood:
+        """One coordinate on its own."""
+
+    def at_atoms(self, atoms: Tensor) -> Tensor:
+        """`log_prob` at (K, d) values that all rows share."""
+        return self.log_prob(atoms[:, None])
+
+    def on_line(self, link: Link, u: Tensor) -> Tensor:
+        """`log_prob` at places on a link's real line, of shape (d, M, n or 1)."""
+        return self.log_prob(link.theta(u).permute(1, 2, 0))
+
+    def convolver(self, link: Link) -> Convolver:
+        from empbayes.kernels.quadrature import Quadrature
+
+        return Quadrature(self, link)
+
+    def shifted(self, location: Tensor, scale: Tensor | None = None) -> Likelihood:
+        """As functions of tau, where theta = location + scale × tau on the real line of `link`.
+
+        Both are (n or 1, d).
+        """
+        return Shifted(self, location, torch.ones_like(location[:1]) if scale is None else scale)
+
+
+class Shifted(Likelihood):
+    def __init__(self, base: Likelihood, location: Tensor, scale: Tensor) -> None:
+        self._base, self._location, self._scale = base, location.double(), scale.double()
+        self.dimension, self.device = base.dimension, base.device
+        self.is_smooth, self.is_log_concave = base.is_smooth, base.is_log_concave
+
+    def __len__(self) -> int:
+        return len(self._base)
+
+    @property
+    def link(self) -> Link:
+        return self._base.link
+
+    def log_prob(self, theta: Tensor) -> Tensor:
+        return self.on_line(self.link, self.link.line(theta.permute(2, 0, 1))[0])
+
+    def on_line(self, link: Link, u: Tensor) -> Tensor:
+        if not link.box.equals(self.link.box):
+            return super().on_line(link, u)
+        return self._base.on_line(link, torch.addcmul(self._location.T[:, None], self._scale.T[:, None], u))
+
+    def bumps(self, link: Link) -> tuple[Array, Array]:
+        location, scale = (part.detach().cpu().numpy() for part in (self._location, self._scale))
+        centres, widths = self._base.bumps(self.link)
+        centres, widths = (centres - location) / scale, widths / scale
+        if link.box.equals(self.link.box):
+            return centres, widths
+        low, middle, high = (
+            self.link.values(centres + side * widths.clip(max=1e100)) for side in (-0.5, 0, 0.5)
         )
+        return link.bumps(middle, high - low)
 
-    def varying(self, theta: Array) -> Tensor:
-        """The log-density less its constant, in a tensor that the caller may overwrite."""
-        with torch.no_grad():
-            values = self._kernel.log_varying(self._y, self._theta(theta), **self._columns)
-        return values.to(torch.float64, copy=self.constant is None, memory_format=torch.contiguous_format)
+    def take(self, index: Index) -> Likelihood:
+        frame = (part[index] if len(part) > 1 else part for part in (self._location, self._scale))
+        return Shifted(self._base.take(index), *frame)
 
-    def total(self, theta: Tensor) -> Tensor:
-        """The whole log-density, at theta that is already on the device."""
-        inside = theta.clamp(theta.new_tensor(self._inside.low), theta.new_tensor(self._inside.high))
-        with torch.no_grad():
-            values = self._kernel.log_varying(
-                self._y, inside.reshape(*theta.shape[:2], *self._shape), **self._columns
-            )
-        return values.double() + (0 if self.constant is None else self.constant)
-
-    def derivatives(self, theta: Array, second: bool) -> tuple[Tensor, list[Tensor], Any]:
-        """The same with its gradient and, if asked, its Hessian, as lists by coordinate."""
-        point = self._theta(theta)
-        given = self._kernel.derivatives(self._y, point, **self._columns)
-        if given is not None:
-            gradient, hessian = given if self._shape else ([given[0]], [[given[1]]])
-            return self.varying(theta), gradient, hessian
-        with torch.enable_grad():
-            point = point.expand(-1, len(self._rows), *self._shape).requires_grad_()
-            values = self._kernel.log_varying(self._y, point, **self._columns)
-            gradient = _gradient(values, point, second)
-            hessian = [[part.detach() for part in _gradient(row, point, False)] for row in gradient if second]
-        return values.detach().to(torch.float64, copy=True), [part.detach() for part in gradient], hessian
-
-    def refuse_nan(self, values: Tensor, theta: Array) -> None:
-        if math.isnan(values.sum()) or values.amax() == math.inf:
-            for point, row in torch.nonzero(~(values < math.inf))[:1].tolist():
-                where = np.broadcast_to(theta, (*values.shape, theta.shape[2]))[point, row].reshape(
-                    self._shape
-                )
-                raise KernelFault(
-                    self._rows.take(slice(row, row + 1)),
-                    f"gives the kernel a log-density of {values[point, row]:g} at theta = {where.tolist()}",
-                    "Check the row, and set the kernel's support or bounds to where it is defined.",
-                )
-
-
-def _gradient(values: Tensor, theta: Tensor, keep: bool) -> list[Tensor]:
-    """Each value depends on its own theta alone, so one backward pass gives every gradient."""
-    if values.requires_grad:
-        found = torch.autograd.grad(values.sum(), theta, None, True, keep, materialize_grads=True)[0]
-    else:
-        found = torch.zeros_like(theta)
-    return list(found.unbind(2)) if found.ndim > 2 else [found]
-
-
-def inset(box: Box, margin: float | Array) -> Box:
-    """The box drawn in by the margin, and by at least one floating-point number."""
-    low = np.where(np.isinf(box.low), box.low, np.maximum(box.low + margin, np.nextafter(box.low, np.inf)))
-    high = np.where(
-        np.isinf(box.high), box.high, np.minimum(box.high - margin, np.nextafter(box.high, -np.inf))
-    )
-    return Box(low, high)
+    def coordinate(self, axis: int) -> Likelihood:
+        return self._base.coordinate(axis).shifted(self._location[:, [axis]], self._scale[:, [axis]])

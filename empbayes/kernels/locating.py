@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from empbayes._base.arrays import Array, Mask
-from empbayes._base.errors import InputError, KernelFault
+from empbayes._base.errors import InputError
 from empbayes._base.threads import in_parallel
 from empbayes.data.rows import Rows
-from empbayes.kernels.likelihood import Evaluator
+from empbayes.kernels.capabilities import known_locations
+from empbayes.kernels.evaluator import Evaluator, KernelFault
 from empbayes.numerics.box import Box
-from empbayes.solver.partition import typical
+from empbayes.numerics.cells import typical
 
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
@@ -33,7 +35,12 @@ ASK_BOUNDS = "Give bounds=(low, high) for theta."
 Profile = Callable[[Array], Array]  # (points, 1 or rows) values of one coordinate, to (points, rows)
 
 
-def located(kernel: Kernel, rows: Rows, box: Box, device: torch.device) -> tuple[Array, Array]:
+def located(kernel: Kernel, rows: Rows, box: Box, device: torch.device) -> Rows:
+    """The rows with their centres and widths: the kernel's own, or else from a search within the box."""
+    return replace(rows, located=known_locations(kernel, rows) or _searched(kernel, rows, box, device))
+
+
+def _searched(kernel: Kernel, rows: Rows, box: Box, device: torch.device) -> tuple[Array, Array]:
     def work(index: int) -> tuple[Array, Array]:
         return _locate(kernel, rows.take(slice(index * CHUNK, (index + 1) * CHUNK)), box, device)
 

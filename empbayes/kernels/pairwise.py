@@ -12,8 +12,9 @@ from torch import Tensor
 from empbayes._base.arrays import Array
 from empbayes.data.rows import Rows
 from empbayes.kernels.block import IMPOSSIBLE, LOG2_E, Block, bounded_exp2, joined
-from empbayes.kernels.likelihood import Evaluator, inset
-from empbayes.numerics.box import Box
+from empbayes.kernels.capabilities import FastSums
+from empbayes.kernels.evaluator import Evaluator
+from empbayes.numerics.box import Box, inset
 
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
@@ -123,3 +124,7 @@ class PairwiseBlock(Block):
             gradient = gradient.nan_to_num_(0, 0, 0).clamp_(-1e100, 1e100)
             tiles.append(along[tile] * gradient if len(scores) == 1 else along[tile] @ gradient)
         return torch.cat(tiles)
+
+
+def block_of(kernel: Kernel, rows: Rows, device: torch.device) -> Block:
+    return kernel.block(rows, device) if isinstance(kernel, FastSums) else PairwiseBlock(kernel, rows, device)

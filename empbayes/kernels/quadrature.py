@@ -1,54 +1,41 @@
-"""Bayes' rule for each pair of a row and a normal component of a prior, under any kernel."""
+"""The one quadrature: any likelihood, integrated against normal components.
+
+Each pair of a row and a component gets its own nodes, which are moved and scaled until they match its
+posterior. Learning, posteriors and marginals differ only in how many nodes they then use. Inside this file
+the components' own axes come first: means are (d, K, 1) and covariances (d, d, K, 1).
+"""
 
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import Mask
 from empbayes._base.errors import InputError
-from empbayes.data.rows import Rows
 from empbayes.kernels.block import IMPOSSIBLE
-from empbayes.kernels.likelihood import Evaluator
-from empbayes.numerics import matrices as small
+from empbayes.kernels.likelihood import Convolved, Likelihood
+from empbayes.kernels.rules import Rule, hermite_rule, panels, sinh_rule
+from empbayes.numerics import matrices
 from empbayes.numerics.link import Link
+from empbayes.numerics.row_mixtures import RowMixtures
+from empbayes.numerics.sums import log_sum
 
-if TYPE_CHECKING:
-    from empbayes.kernels.base import Kernel
-
-MAX_DIMENSION = 3
+MAX_DIMENSION = 3  # the nodes grow as a power of the dimension
 ADAPTATIONS = 8
-DRIFT = 0.1
-
-
-class Tilted(NamedTuple):
-    """For K components and n rows."""
-
-    log_marginal: Tensor  # (K, n)
-    pull: Tensor  # (d, K, n): its gradient in the component's mean
-    stiffness: Tensor  # (d, d, K, n): minus its Hessian
-    hint: Any = None  # a head start for the same components, a little moved
-
-
-class Tilter(ABC):
-    """Components come as means (d, K, 1) and covariances (d, d, K, 1), on the link's real line."""
-
-    @abstractmethod
-    def at_points(self, points: Tensor) -> Tensor:
-        """The log-likelihood, (K, n), at components with no spread."""
-
-    @abstractmethod
-    def tilt(self, means: Tensor, covs: Tensor, hint: Any = None) -> Tilted: ...
-
-    @abstractmethod
-    def posterior(self, means: Tensor, covs: Tensor, log_weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The terms, means and covariances of normals that make up each row's posterior."""
+DRIFT = 0.1  # in posterior sds; while learning, nodes that are off by less are kept
+# On a line, the nodes and their reach before sinh: for learning, for that under a kink, and for posteriors.
+ROUGH_LINE, KINKED_LINE, FINE_LINE = (15, 2.8), (39, 2.85), (59, 2.9)
+ROUGH_NODES, FINE_NODES = 4, {2: 7, 3: 5}  # the same along each axis, in more dimensions
+MARGINAL_RULES = {1: (49, 3.4), 2: (17, 2.6), 3: (11, 2.3)}  # gradients need the tails
+WIDEST_SINGLE = 3.0  # sd; under a wider normal a count of zero makes a wall, which only panels resolve
+# Where panels end, in standard deviations to each side of a peak.
+COMPONENT_EDGES = 1.5, 3, 5, 8
+POSTERIOR_EDGES = 1, 2, 3.5, 5.5, 9, 16, 30
+LIKELIHOOD_EDGES = 1, 2, 4, 9, 24, 72, 240, 1e3, 6e3, 5e4
 
 
 class Nodes(NamedTuple):
@@ -73,110 +60,170 @@ class Integrals(NamedTuple):
 Parts = TypeVar("Parts", Nodes, Integrals)
 
 
-class QuadratureTilter(Tilter):
-    """Nodes for each pair, moved and scaled until they match its posterior.
+class Quadrature:
+    """The `Convolver` of any likelihood."""
 
-    The hint holds the nodes and their likelihoods, so only rows whose posteriors have moved cost new ones.
-    """
+    def __init__(self, likelihood: Likelihood, link: Link) -> None:
+        self._likelihood, self._link, self._dimension = likelihood, link, likelihood.dimension
 
-    def __init__(
-        self, kernel: Kernel, rows: Rows, seen: Mask | None, link: Link, device: torch.device
-    ) -> None:
-        self._dimension = rows.centres.shape[1]
+    @cached_property
+    def _bumps(self) -> tuple[Tensor, Tensor]:
+        """The likelihoods' centres, (d, 1, n), and precisions, (d, d, 1, n)."""
         if self._dimension > MAX_DIMENSION:
             raise InputError(
                 f'With this noise, smooth priors take {MAX_DIMENSION} coordinates at most. Try "discrete".'
             )
-        self._kernel, self._rows, self._link, self._device = kernel, rows, link, device
-        self._evaluator, self._step = Evaluator(kernel, rows, device), 0.4 if kernel.smooth else 0.15
-        self._unseen = None if seen is None else torch.tensor(~seen, device=device)
-        centres, widths = link.bumps(rows.centres, rows.widths)
-        self._centres = small.rows_last(centres, device)[:, None]
-        precision = widths**-2.0 * (1 if seen is None else seen[:, None])
-        self._precision = small.rows_last(np.eye(self._dimension) * precision[:, None], device)[:, :, None]
+        (centres, widths), device = self._likelihood.bumps(self._link), self._likelihood.device
+        precision = np.eye(self._dimension) * np.broadcast_to(widths, centres.shape)[:, None] ** -2.0
+        return matrices.rows_last(centres, device)[:, None], matrices.rows_last(precision, device)[:, :, None]
+
+    def _rule(self, line: tuple[int, float], nodes: int) -> Rule:
+        dimension, device = self._dimension, self._likelihood.device
+        return sinh_rule(1, *line, device) if dimension == 1 else hermite_rule(dimension, nodes, device)
 
     def _log_likelihood(self, u: Tensor, some: Tensor | None = None) -> Tensor:
         """At u of shape (d, ..., n or 1), for all the rows or for some."""
-        evaluator, unseen = self._evaluator, self._unseen
-        if some is not None:
-            evaluator = Evaluator(self._kernel, self._rows.take(some.cpu().numpy()), self._device)
-            unseen = None if unseen is None else unseen[some]
-        theta = self._link.theta(u).flatten(1, -2).permute(1, 2, 0)
-        values = evaluator.total(theta).nan_to_num_(IMPOSSIBLE, None, IMPOSSIBLE)
-        values = values if unseen is None else values.masked_fill_(unseen, 0)
-        return values.reshape(*u.shape[1:-1], -1)
-
-    def at_points(self, points: Tensor) -> Tensor:
-        return self._log_likelihood(points)
+        likelihood = self._likelihood if some is None else self._likelihood.take(some.cpu().numpy())
+        return likelihood.on_line(self._link, u.flatten(1, -2)).reshape(*u.shape[1:-1], -1)
 
     def _first_guess(self, means: Tensor, covs: Tensor) -> tuple[Tensor, Tensor]:
         """The product of two normals or, as under heavy tails, either alone if that explains more."""
-        inverse = small.inverted(covs)[0]
-        cov = small.inverted(inverse + self._precision)[0]
-        mean = means + small.apply(cov, small.apply(self._precision, self._centres - means))
-        guesses = torch.stack([mean, means.expand_as(mean), self._centres.expand_as(mean)], dim=1)
-        lags = guesses - means[:, None]
-        heights = self._log_likelihood(guesses) - 0.5 * (lags * small.apply(inverse[:, :, None], lags)).sum(
-            dim=0
-        )
+        (centres, precision), inverse = self._bumps, matrices.inverted(covs)[0]
+        cov = matrices.inverted(inverse + precision)[0]
+        mean = means + matrices.apply(cov, matrices.apply(precision, centres - means))
+        guesses = torch.stack([mean, means.expand_as(mean), centres.expand_as(mean)], dim=1)
+        heights = self._log_likelihood(guesses) - 0.5 * _squares(guesses - means[:, None], inverse)
         heights[0] += 1
-        best = heights.max(dim=0).indices
+        best = heights.nan_to_num_(IMPOSSIBLE).max(dim=0).indices
         return guesses.gather(1, best.expand(len(mean), 1, -1, -1))[:, 0], torch.where(best == 1, covs, cov)
 
-    def _placed(self, mean: Tensor, cov: Tensor, step: float, some: Tensor | None = None) -> Nodes:
+    def _placed(self, mean: Tensor, cov: Tensor, rule: Rule, some: Tensor | None = None) -> Nodes:
         if some is not None:
             mean, cov = mean[..., some], cov[..., some]
-        factor, (z, log_lengths, _) = small.cholesky(cov), _rule(self._dimension, step, self._device)
-        values = self._log_likelihood(_points(mean, factor, z), some)
-        return Nodes(mean, factor, values.add_(log_lengths[:, None, None]))
+        factor = matrices.cholesky(cov)
+        values = self._log_likelihood(_points(mean, factor, rule.nodes), some)
+        return Nodes(
+            mean,
+            factor,
+            values.nan_to_num_(IMPOSSIBLE, None, IMPOSSIBLE).add_(rule.log_volumes[:, None, None]),
+        )
 
-    def _integrate(self, means: Tensor, covs: Tensor, nodes: Nodes, step: float) -> tuple[Integrals, Nodes]:
-        prior, powers = small.inverted(covs), _rule(self._dimension, step, self._device)[2]
-        found = _integrals(nodes, means, *prior, powers)
+    def _integrate(self, means: Tensor, covs: Tensor, nodes: Nodes, rule: Rule) -> tuple[Integrals, Nodes]:
+        prior = matrices.inverted(covs)
+        found = _integrals(nodes, means, *prior, rule.powers)
         for _ in range(ADAPTATIONS - 1):
             if not found.misfit.any():
                 break
             some = _few(found.misfit)
-            moved = self._placed(found.mean, found.cov, step, some)
-            own = means if some is None or means.shape[-1] == 1 else means[..., some]
-            found, nodes = _put(found, some, _integrals(moved, own, *prior, powers)), _put(nodes, some, moved)
+            moved = self._placed(found.mean, found.cov, rule, some)
+            found, nodes = (
+                _put(found, some, _integrals(moved, means, *prior, rule.powers)),
+                _put(nodes, some, moved),
+            )
         return found, nodes
 
-    def tilt(self, means: Tensor, covs: Tensor, hint: Any = None) -> Tilted:
+    @torch.no_grad()
+    def _adapted(self, means: Tensor, covs: Tensor, hint: Any = None) -> tuple[Integrals, Nodes]:
+        """By the learning rule. The hint is an earlier result: only rows that have drifted get new nodes."""
+        rule = self._rule(ROUGH_LINE if self._likelihood.is_smooth else KINKED_LINE, ROUGH_NODES)
         if hint is None:
-            nodes = self._placed(*self._first_guess(means, covs), self._step)
-        else:
-            before, nodes = hint
-            if before.drifted.any():
-                some = _few(before.drifted)
-                nodes = _put(nodes, some, self._placed(before.mean, before.cov, self._step, some))
-        found, nodes = self._integrate(means, covs, nodes, self._step)
-        inverse = small.inverted(covs)[0]
-        stiffness = inverse - small.product(small.product(inverse, found.cov), inverse)
-        return Tilted(found.log_marginal, small.apply(inverse, found.mean - means), stiffness, (found, nodes))
+            return self._integrate(means, covs, self._placed(*self._first_guess(means, covs), rule), rule)
+        before, nodes = hint
+        if before.drifted.any():
+            some = _few(before.drifted)
+            nodes = _put(nodes, some, self._placed(before.mean, before.cov, rule, some))
+        return self._integrate(means, covs, nodes, rule)
 
-    def posterior(self, means: Tensor, covs: Tensor, log_weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def convolve(self, means: Tensor, covs: Tensor, hint: Any = None) -> Convolved:
+        means, covs = _own_axes_first(means, covs)
+        found, nodes = self._adapted(means, covs, hint)
+        inverse = matrices.inverted(covs)[0]
+        information = inverse - matrices.product(matrices.product(inverse, found.cov), inverse)
+        return Convolved(
+            found.log_marginal, matrices.apply(inverse, found.mean - means), information, (found, nodes)
+        )
+
+    def log_marginals(self, means: Tensor, covs: Tensor, points: int = 0) -> Tensor:
+        """The nodes carry no gradient: the derivative of the integral is the integral of the derivative."""
+        means, covs = _own_axes_first(means, covs)
+        parts = [self._log_likelihood(means[:, :points])] if points else []
+        if points < means.shape[1]:
+            means, covs = means[:, points:], covs[:, :, points:]
+            u, log_volumes = self._marginal_nodes(means.detach(), covs.detach())
+            inverse, log_det = matrices.inverted(covs)
+            terms = self._log_likelihood(u) + torch.add(
+                log_volumes, _squares(u - means[:, None], inverse), alpha=-0.5
+            )
+            parts.append(log_sum(terms.clamp(min=-1e300)) - 0.5 * log_det)
+        return torch.cat(parts)
+
+    def _marginal_nodes(self, means: Tensor, covs: Tensor) -> tuple[Tensor, Tensor]:
+        found, dimension = self._adapted(means, covs, self._adapted(means, covs))[0], self._dimension
+        if dimension == 1 and not (self._has_one_mode(covs) and not found.misfit.any()):
+            centres, precision = self._bumps
+            u, log_volumes = panels(
+                [
+                    (found.mean[0], found.cov[0, 0].sqrt(), POSTERIOR_EDGES),
+                    (means[0], covs[0, 0].sqrt(), COMPONENT_EDGES),
+                    (centres[0], precision[0, 0].rsqrt().nan_to_num_(posinf=1.0), LIKELIHOOD_EDGES),
+                ]
+            )
+            return u[None], log_volumes
+        rule = sinh_rule(dimension, *MARGINAL_RULES[dimension], means.device)
+        factor = matrices.cholesky(found.cov)
+        log_volumes = rule.log_volumes[:, None, None] + factor.diagonal().log().sum(dim=-1)
+        return _points(found.mean, factor, rule.nodes), log_volumes
+
+    def _has_one_mode(self, covs: Tensor) -> bool:
+        concave = self._likelihood.is_log_concave and self._link.box.equals(self._likelihood.link.box)
+        return concave and bool((covs <= WIDEST_SINGLE**2).all())
+
+    def posteriors(self, means: Tensor, covs: Tensor, log_weights: Tensor, points: int = 0) -> RowMixtures:
+        (means, covs), rows = _own_axes_first(means, covs), len(self._likelihood)
+        terms, centres, spreads = log_weights.new_empty(0, rows), means[:, :0], covs[:, :, :0]
+        if points < len(log_weights):
+            terms, centres, spreads = self._normals(
+                means[:, points:], covs[:, :, points:], log_weights[points:, None]
+            )
+        if points:
+            terms = torch.cat([self._log_likelihood(means[:, :points]) + log_weights[:points, None], terms])
+            centres = torch.cat([part.expand(-1, -1, rows) for part in (means[:, :points], centres)], dim=1)
+        return RowMixtures(terms, centres, spreads.expand(-1, -1, -1, rows), self._link, exact=False)
+
+    def _normals(self, means: Tensor, covs: Tensor, log_weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The log terms, means and covariances of normals that make up each row's posterior."""
         mean, cov = self._first_guess(means, covs)
-        for step in (0.4, 0.1):
-            found, nodes = self._integrate(means, covs, self._placed(mean, cov, step), step)
+        for rule in (
+            self._rule(ROUGH_LINE, ROUGH_NODES),
+            self._rule(FINE_LINE, FINE_NODES.get(self._dimension, 0)),
+        ):
+            found, nodes = self._integrate(means, covs, self._placed(mean, cov, rule), rule)
             log_marginal, mean, cov = found[:3]
         if self._dimension > 1:
             return log_marginal + log_weights, mean, cov
         # On a line each node is kept as a narrow normal, drawn in so that the variance stays right.
-        z, log_lengths, _ = _rule(1, step, self._device)
-        squares = (0.55 * math.sqrt(2 * math.pi) * log_lengths.exp()) ** 2
+        squares = (0.55 * math.sqrt(2 * math.pi) * rule.log_volumes.exp()) ** 2
         factor, total = nodes.factor[0, 0], found.shares.sum(dim=0)
         room = cov[0, 0] * total / (factor**2 * torch.tensordot(squares, found.shares, 1))
         blur = squares[:, None, None] * (factor**2 * (0.5 * room).clamp(max=1))
         drawn_in = (1 - (1 / room).clamp(max=0.5)).sqrt()
-        places = _points(mean + (nodes.centre - mean) * drawn_in, nodes.factor * drawn_in, z)
+        places = _points(mean + (nodes.centre - mean) * drawn_in, nodes.factor * drawn_in, rule.nodes)
         terms = found.shares.log_().add_(log_marginal + log_weights - total.log())
         return terms.flatten(0, 1), places.flatten(1, 2), blur.flatten(0, 1)[None, None]
 
 
+def _own_axes_first(means: Tensor, covs: Tensor) -> tuple[Tensor, Tensor]:
+    return means.double().T.contiguous()[..., None], covs.double().permute(1, 2, 0).contiguous()[..., None]
+
+
+def _squares(lags: Tensor, inverse: Tensor) -> Tensor:
+    """Squared Mahalanobis distances, from lags of shape (d, Q, K, n)."""
+    return matrices.apply(lags[None], matrices.apply(inverse[:, :, None], lags))[0]
+
+
 def _points(centre: Tensor, factor: Tensor, z: Tensor) -> Tensor:
     """(d, Q, K, n)."""
-    return small.apply(factor[:, :, None], z[:, :, None, None]).add_(centre[:, None])
+    return matrices.apply(factor[:, :, None], z[:, :, None, None]).add_(centre[:, None])
 
 
 def _integrals(nodes: Nodes, means: Tensor, inverse: Tensor, log_det: Tensor, powers: Tensor) -> Integrals:
@@ -184,8 +231,11 @@ def _integrals(nodes: Nodes, means: Tensor, inverse: Tensor, log_det: Tensor, po
     centre, factor, log_masses = nodes
     dimension, pairs, turned = len(centre), centre.shape[1:], factor.transpose(0, 1)
     lag = centre - means
-    pull, bend = small.apply(inverse, lag), small.product(turned, small.product(inverse, factor))
-    rates = torch.cat([small.apply(turned, pull), 0.5 * bend.flatten(0, 1)])
+    slope, curvature = (
+        matrices.apply(inverse, lag),
+        matrices.product(turned, matrices.product(inverse, factor)),
+    )
+    rates = torch.cat([matrices.apply(turned, slope), 0.5 * curvature.flatten(0, 1)])
     terms = torch.addmm(log_masses.flatten(1), powers[1:].T, rates.flatten(1), alpha=-1)
     top = terms.amax(dim=0)
     shares = terms.sub_(top).clamp_(min=-700).exp_()
@@ -193,7 +243,7 @@ def _integrals(nodes: Nodes, means: Tensor, inverse: Tensor, log_det: Tensor, po
     shift, squares = torch.split(sums[1:] / sums[0], [dimension, dimension**2])
     spread = squares.view(dimension, dimension, *pairs) - shift[:, None] * shift
     log_marginal = top.view(pairs) + sums[0].log() + factor.diagonal().log().sum(dim=-1)
-    log_marginal -= 0.5 * (small.apply(pull[None], lag)[0] + log_det)
+    log_marginal -= 0.5 * (matrices.apply(slope[None], lag)[0] + log_det)
 
     variances = spread.diagonal().movedim(-1, 0)
     # At one, the nodes are a whole sd off, or their variance is wrong by a factor of 2.5.
@@ -202,8 +252,8 @@ def _integrals(nodes: Nodes, means: Tensor, inverse: Tensor, log_det: Tensor, po
     misfit, drifted = ((off > 1) & (behind < 12)).any(dim=0), ((off > DRIFT) & (behind < 30)).any(dim=0)
     # Nodes that all but one miss the posterior say only which way to go.
     variances.clamp_(min=0.02)
-    cov = small.product(small.product(factor, spread), turned)
-    mean = centre + small.apply(factor, shift)
+    cov = matrices.product(matrices.product(factor, spread), turned)
+    mean = centre + matrices.apply(factor, shift)
     return Integrals(log_marginal, mean, cov, misfit, drifted, shares.view(-1, *pairs))
 
 
@@ -217,25 +267,3 @@ def _put(whole: Parts, some: Tensor | None, new: Parts) -> Parts:
     if some is None:
         return new
     return type(whole)(*(old.index_copy(-1, some, part) for old, part in zip(whole, new, strict=True)))
-
-
-@cache
-def _rule(dimension: int, step: float, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Nodes (d, Q) for a density near the standard normal, their log volumes over (2π)^(d/2), and powers.
-
-    On a line they spread as sinh, which follows skewed and heavy tails. Otherwise they are Gauss–Hermite's.
-    The powers are of degree zero, one and two: (1 + d + d², Q).
-    """
-    if dimension == 1:
-        t = step * np.arange(-(count := round(2.9 / step)), count + 1)
-        z, log_volumes = np.sinh(t)[None], np.log(step * np.cosh(t) / math.sqrt(2 * math.pi))
-    else:
-        nodes, shares = np.polynomial.hermite_e.hermegauss(
-            (4 if step > 0.3 else 7) - (dimension > 2 and step < 0.3) * 2
-        )
-        index = np.indices((len(nodes),) * dimension).reshape(dimension, -1)
-        z, log_volumes = nodes[index], (np.log(shares / shares.sum()) + nodes**2 / 2)[index].sum(axis=0)
-    powers = np.vstack([np.ones(z.shape[1]), z, *(z[:, None] * z)])
-    with torch.inference_mode(False):  # they outlive this call
-        placed = partial(torch.tensor, device=device)
-        return placed(z), placed(log_volumes), placed(powers)

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from empbayes._base.arrays import Array, per_row, refuse, shared
+from empbayes._base.arrays import Array, Mask, per_row, refuse, shared
 from empbayes.data.rows import Rows
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.independent import Independent
+
+SE_RANGE = 1e-70, 1e70  # fourth powers of their inverses must stay finite
 
 
 class ScalarKernel(Kernel):
@@ -74,3 +76,13 @@ class LocationKernel(ScalarKernel):
 
 def require_positive(name: str, values: Array, advice: str) -> None:
     refuse((values <= 0) | np.isinf(values), name, "is not a finite number above zero", advice, values)
+
+
+def check_se(se: Array) -> None:
+    refuse(se < 0, "se", "is negative", "A standard error must be zero or more.", se)
+    advice = "Rescale the data, or use 0 for an exact value and inf for an unknown one."
+    refuse(se_out_of_range(se), "se", "is beyond 1e±70", advice, se)
+
+
+def se_out_of_range(se: Array) -> Mask:
+    return ((se > 0) & (se < SE_RANGE[0])) | ((se > SE_RANGE[1]) & (se < np.inf))

@@ -12,13 +12,13 @@ import numpy as np
 from empbayes._base.arrays import as_floats, check_count
 from empbayes._base.errors import InputError
 from empbayes._base.extras import optional
-from empbayes.fitting import config
 from empbayes.fitting.result import Fit
+from empbayes.fitting.rows_under_prior import of_rows, posterior_means
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
 from empbayes.metrics.integration import Marginals, Nodes
-from empbayes.priors.base import DiscretePrior
-from empbayes.priors.bayes import Bayes
+from empbayes.priors.discrete import DiscretePrior
 from empbayes.simulation import Simulation
 
 __all__ = ["integrated_squared_error", "regret", "squared_hellinger", "wasserstein"]
@@ -85,10 +85,9 @@ def regret(estimate: Any, truth: Source, y: Any = None, *, kernel: Any = None, *
         data = fits[0].data
     else:
         raise InputError("regret needs rows. Pass y with its noise, a fit, or a simulation as the truth.")
-    bayes = Bayes(data)
-    oracle = bayes.posterior_mean(true_prior)
+    oracle = of_rows(posterior_means, true_prior, data)
     if isinstance(estimate, Source):
-        means = bayes.posterior_mean(_prior(estimate))
+        means = of_rows(posterior_means, _prior(estimate), data)
     else:
         means = as_floats("estimate", estimate)
     if means.shape != oracle.shape:
@@ -125,5 +124,5 @@ def _kernel(given: Any, *sources: object) -> Kernel:
     """The one given, or else a simulation's, or else a fit's, or else the normal one."""
     simulated = [source.kernel for source in sources if isinstance(source, Simulation)]
     fitted = [source.model.kernel for source in sources if isinstance(source, Fit)]
-    kernel: Kernel = config.part("kernel", [*simulated, *fitted, "normal"][0] if given is None else given)
+    kernel: Kernel = as_kernel([*simulated, *fitted, "normal"][0] if given is None else given)
     return kernel

@@ -7,10 +7,11 @@ import numpy as np
 
 from empbayes._base.arrays import Array, Index
 from empbayes._base.errors import InputError
+from empbayes.fitting.rows_under_prior import log_densities, of_rows
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.capabilities import known_locations
 from empbayes.kernels.dataset import Dataset
-from empbayes.priors.base import DiscretePrior
-from empbayes.priors.bayes import Bayes
+from empbayes.priors.discrete import DiscretePrior
 
 STEP = 0.25  # in noise widths; the trapezoid rule converges geometrically for a smooth kernel
 REACHES = 8, 32  # noise widths beyond the atoms; correlated errors need the second
@@ -57,7 +58,7 @@ class Marginals:
         if not data.fitted.all():
             return None
         atoms = np.concatenate([prior.points for prior in self._priors])
-        located = data.kernel.locate(data.rows)
+        located = known_locations(data.kernel, data.rows)
         if located is None or self._kernel.discrete or data.rows.y[0].size != atoms.shape[1]:
             return None
         widths = np.broadcast_to(located[1], (len(rows), atoms.shape[1]))
@@ -110,5 +111,5 @@ class Marginals:
         return True
 
     def _log_densities(self, y: Array, noise: Mapping[str, Array]) -> tuple[Array, Array]:
-        bayes = Bayes(Dataset.check(self._kernel, y, None, noise))
-        return bayes.log_density(self._priors[0]), bayes.log_density(self._priors[1])
+        data = Dataset.check(self._kernel, y, None, noise)
+        return of_rows(log_densities, self._priors[0], data), of_rows(log_densities, self._priors[1], data)

@@ -48,6 +48,9 @@ class Box:
     def clip(self, points: Array) -> Array:
         return np.minimum(np.maximum(points, self.low), self.high)
 
+    def equals(self, other: Box) -> bool:
+        return bool((self.low == other.low).all() and (self.high == other.high).all())
+
     @cached_property
     def limits_anything(self) -> bool:
         return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
@@ -65,3 +68,12 @@ class Box:
 
     def holds(self, points: Array) -> Mask:
         return np.asarray(((points >= self.low) & (points <= self.high)).all(axis=1))
+
+
+def inset(box: Box, margin: float | Array) -> Box:
+    """The box drawn in by the margin, and by at least one floating-point number."""
+    low = np.where(np.isinf(box.low), box.low, np.maximum(box.low + margin, np.nextafter(box.low, np.inf)))
+    high = np.where(
+        np.isinf(box.high), box.high, np.minimum(box.high - margin, np.nextafter(box.high, -np.inf))
+    )
+    return Box(low, high)

@@ -70,3 +70,9 @@ def overshadowed(points: Array, heights: Array, widths: Array, unit: Array, dist
     return np.asarray(
         (((lags**2).sum(axis=2) < distance**2) & (heights[others] > heights[:, None])).any(axis=1)
     )
+
+
+def typical(values: Array) -> Array:
+    """A median of each column, from a few hundred evenly spaced rows."""
+    sample = np.sort(values[:: 1 + len(values) // 512], axis=0)
+    return np.asarray(sample[(len(sample) - 1) // 2])

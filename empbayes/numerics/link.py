@@ -1,7 +1,8 @@
 """Map each coordinate of theta from the whole real line: as itself, by its logarithm, or by its logit."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -19,13 +20,19 @@ class Link:
     box: Box
     null: Array | None = None  # a theta that must survive the round trip exactly
 
-    @classmethod
-    def identity(cls, dimension: int) -> "Link":
-        return cls(Box.check(None, dimension))
+    @staticmethod
+    @cache
+    def identity(dimension: int) -> "Link":
+        return Link(Box.check(None, dimension))
 
     @cached_property
     def bent(self) -> Mask:
+        """The coordinates that have a limit, and so a logarithm or a logit."""
         return np.isfinite(self.box.low) | np.isfinite(self.box.high)
+
+    @property
+    def is_identity(self) -> bool:
+        return not self.box.limits_anything
 
     def along(self, axis: int, u: Tensor) -> Tensor:
         """One coordinate of theta."""
@@ -45,6 +52,22 @@ class Link:
         if not self.bent.any():
             return u
         return self.along(0, u) if len(u) == 1 else torch.stack([self.along(*pair) for pair in enumerate(u)])
+
+    def line(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """`inverse` for tensors with the coordinates on the first axis, and the log of its Jacobian."""
+        lines, log_jacobian, tiny = [], torch.zeros_like(theta[0]), torch.finfo(theta.dtype).tiny
+        for x, low, high in zip(theta, self.box.low.tolist(), self.box.high.tolist(), strict=True):
+            if low == -np.inf and high == np.inf:
+                lines.append(x)
+                continue
+            above = (x - low).clamp(min=tiny).log() if low > -np.inf else 0.0
+            below = (high - x).clamp(min=tiny).log() if high < np.inf else 0.0
+            lines.append(torch.as_tensor(above - below))
+            log_jacobian = (
+                log_jacobian - above - below + (math.log(high - low) if high - low < np.inf else 0.0)
+            )
+            log_jacobian = log_jacobian.masked_fill((x < low) | (x > high), -np.inf)
+        return torch.stack(lines), log_jacobian
 
     def values(self, u: Array) -> Array:
         """With the coordinates on the last axis."""

@@ -1,5 +1,7 @@
 """Algebra on very many small matrices, whose own two axes come first. Batched LAPACK is far slower."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -24,11 +26,20 @@ def apply(matrix: Tensor, vector: Tensor) -> Tensor:
     return total
 
 
-def inverted(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """The inverse and log-determinant of positive definite matrices, by Goodnight's sweep. No autograd."""
+def inverted(matrix: Tensor, jitter: float = 0.0) -> tuple[Tensor, Tensor]:
+    """The inverse and log-determinant of positive definite matrices, with `jitter` of each diagonal added."""
     if matrix.shape[0] == 1:
         return matrix.reciprocal(), matrix[0, 0].log()
+    if matrix.requires_grad:
+        return _Inverse.apply(matrix, jitter)  # type: ignore[no-untyped-call, no-any-return]
+    return _swept(matrix, jitter)
+
+
+def _swept(matrix: Tensor, jitter: float) -> tuple[Tensor, Tensor]:
+    """Goodnight's sweep operator, which works in place on a copy."""
     matrix, pivots = matrix.clone(memory_format=torch.contiguous_format), []
+    if jitter:
+        matrix.diagonal().mul_(1 + jitter)
     for k, (row, column) in enumerate(zip(matrix.unbind(), matrix.unbind(1), strict=True)):
         before = row.clone()
         pivots.append(before[k])
@@ -38,6 +49,21 @@ def inverted(matrix: Tensor) -> tuple[Tensor, Tensor]:
         row.copy_(ratios)
         column.copy_(ratios)
     return matrix.neg_(), torch.stack(pivots).log_().sum(dim=0)
+
+
+class _Inverse(torch.autograd.Function):
+    """Autograd cannot follow the sweep, so its derivatives are given in closed form."""
+
+    @staticmethod
+    def forward(context: Any, matrix: Tensor, jitter: float) -> tuple[Tensor, Tensor]:
+        inverse, log_det = _swept(matrix, jitter)
+        context.save_for_backward(inverse)
+        return inverse, log_det
+
+    @staticmethod
+    def backward(context: Any, by_inverse: Tensor, by_log_det: Tensor) -> tuple[Tensor, None]:
+        (inverse,) = context.saved_tensors
+        return by_log_det * inverse - product(product(inverse, by_inverse), inverse), None
 
 
 def cholesky(matrix: Tensor) -> Tensor:

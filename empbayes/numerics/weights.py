@@ -8,9 +8,7 @@ from empbayes.numerics.simplex import minimise_on_simplex
 
 def best_weights(likelihoods: Array, shares: Array, tol: float) -> Array:
     """By the Newton solver's corrective step. `likelihoods` is (components, rows), and above zero."""
-    weights = np.full(len(likelihoods), 1 / len(likelihoods))
-    for _ in range(5):
-        weights = weights * (likelihoods @ (shares / (weights @ likelihoods)))
+    weights = em_weights(likelihoods, shares, 5)
     for _ in range(100):
         marginals = weights @ likelihoods
         ratios = likelihoods / marginals
@@ -27,4 +25,19 @@ def best_weights(likelihoods: Array, shares: Array, tol: float) -> Array:
         while shares @ np.log1p(step * change) < 0 and step > 1e-9:
             step /= 2
         weights[used] = np.maximum(start + step * move, 0)
+    return weights
+
+
+def em_weights(
+    likelihoods: Array,
+    counts: Array,
+    steps: int,
+    pseudo_counts: Array | float = 0.0,
+    start: Array | None = None,
+) -> Array:
+    """A few steps of EM under a Dirichlet prior. Stopping early keeps the weights smooth."""
+    weights = np.ones(len(likelihoods)) if start is None else start
+    for _ in range(steps):
+        weights = weights * (likelihoods @ (counts / (weights @ likelihoods))) + pseudo_counts
+        weights /= weights.sum()
     return weights

@@ -12,8 +12,8 @@ from empbayes.fitting.result import Fit
 from empbayes.plots.canvas import ALERT, MODEL, PALE, PLAIN, RAW, finish, short, span
 from empbayes.plots.check import VERDICTS, Check
 from empbayes.plots.view import View
-from empbayes.priors.base import DiscretePrior
 from empbayes.priors.conditional import ConditionalPrior
+from empbayes.priors.discrete import DiscretePrior
 
 DOTS = 3000
 GREYS = LinearSegmentedColormap.from_list("rows", ["white", "#555d66"])

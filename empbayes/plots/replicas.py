@@ -7,6 +7,7 @@ from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.capabilities import NormalNoise
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.independent import Independent
 from empbayes.kernels.locating import located
@@ -18,8 +19,12 @@ def observed(data: Dataset) -> Array:
     """y as (rows, its coordinates), with NaN where it has no likelihood."""
     if isinstance(data.kernel, Independent) and len(parts := data.coordinates()) > 1:
         return np.hstack([observed(part) for part in parts])
-    noise = data.kernel.normal_noise(data.rows)
-    seen = data.noisy[:, None] if noise is None else np.isfinite(noise[0])
+    kernel = data.kernel
+    seen = (
+        np.isfinite(kernel.normal_noise(data.rows)[0])
+        if isinstance(kernel, NormalNoise)
+        else data.noisy[:, None]
+    )
     return np.where(seen, data.rows.y.reshape(len(data.rows), -1), np.nan)
 
 
@@ -29,8 +34,8 @@ def estimates(data: Dataset) -> tuple[Array, Array]:
     centres, widths = np.full((2, *shape), np.nan)
     if data.noisy.any():
         kernel, rows = data.kernel, data.select(data.noisy)
-        found = kernel.locate(rows) or located(kernel, rows, kernel.theta_box(shape[1]), torch.device("cpu"))
-        centres[data.noisy], widths[data.noisy] = found
+        rows = located(kernel, rows, kernel.theta_box(shape[1]), torch.device("cpu"))
+        centres[data.noisy], widths[data.noisy] = rows.centres, rows.widths
     if (y := observed(data)).shape == shape:
         centres[np.isnan(y)] = np.nan
     return centres if data.known is None else np.where(np.isnan(data.known), centres, data.known), widths
@@ -42,7 +47,7 @@ def replicas(data: Dataset, theta: Array, rng: np.random.Generator) -> Array:
     if isinstance(kernel, Independent) and len(parts := data.coordinates()) > 1:
         return np.dstack([replicas(part, theta[..., [axis]], rng) for axis, part in enumerate(parts)])
     if isinstance(kernel, Independent):
-        kernel, rows = kernel.coordinate(data.rows, 0)
+        kernel, rows, _ = kernel.coordinate(data.rows, 0)
         return replicas(Dataset(kernel, rows, (), data.noisy, data.labels), theta, rng)
     y = observed(data)
     found = np.full((count, copies, y.shape[1]), np.nan)
@@ -53,7 +58,7 @@ def replicas(data: Dataset, theta: Array, rng: np.random.Generator) -> Array:
         name: np.broadcast_to(values, (len(rows), *values.shape[1:])).repeat(copies, axis=0)
         for name, values in rows.columns.items()
     }
-    shape = data.theta_shape if kernel.normal_noise(rows) is None else y.shape[1:]
+    shape = y.shape[1:] if isinstance(kernel, NormalNoise) else data.theta_shape
     values = theta[data.noisy].reshape(-1, *shape)
     if type(kernel).sample is not Kernel.sample:
         drawn = kernel.sample(values, rng, **columns)

@@ -15,13 +15,13 @@ from empbayes._base.arrays import Array, Index, check_count, check_number
 from empbayes._base.errors import InputError, unknown
 from empbayes.denoising.model import PosteriorModel
 from empbayes.denoising.posterior import Posterior
-from empbayes.fitting import config
 from empbayes.fitting.result import Fit
+from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
 from empbayes.plots.replicas import estimates, observed, replicas
 from empbayes.priors.base import Prior
 from empbayes.priors.conditional import ConditionalPrior
-from empbayes.priors.posteriors import Updated
+from empbayes.priors.posteriors import UnderPrior
 
 Result: TypeAlias = Fit | Posterior | PosteriorModel
 
@@ -147,13 +147,13 @@ class View:
             np.searchsorted(shares.cumsum()[:-1], (np.arange(count) + rng.uniform(0.1, 0.9)) / count)
         ]
 
-    def _law(self, index: Index) -> Updated:
+    def _law(self, index: Index) -> UnderPrior:
         law = self.posterior._law if self.posterior else None
-        prior = law.prior if isinstance(law, Updated) else self.result.prior
-        return Updated(prior.part(index, len(self.data.rows)), self.data.take(index), CPU)
+        prior = law.prior if isinstance(law, UnderPrior) else self.result.prior
+        return UnderPrior(prior.part(index), self.data.take(index), CPU)
 
     @cached_property
-    def law(self) -> Updated:
+    def law(self) -> UnderPrior:
         """The posteriors of the sampled rows."""
         return self._law(self.index)
 
@@ -180,9 +180,9 @@ class View:
             prior = prior.base
         # A prior is the posterior of a row that says nothing.
         nothing = np.full((rows, *prior.shape), np.nan)
-        blank = Dataset.check(config.part("kernel", "normal"), nothing, None, {"se": 1})
+        blank = Dataset.check(as_kernel("normal"), nothing, None, {"se": 1})
         drawn = DRAWN // (1 + self.dimension // 10)
-        return draws(Updated(prior, blank, CPU), max(drawn // rows, 19), self.rng(3))
+        return draws(UnderPrior(prior, blank, CPU), max(drawn // rows, 19), self.rng(3))
 
     @cached_property
     def predicted(self) -> Array:
@@ -223,16 +223,16 @@ class View:
         return Top(rows, text, raw, self.means[rows, axis], low, high)
 
 
-def draws(law: Updated, count: int, rng: np.random.Generator) -> Array:
+def draws(law: UnderPrior, count: int, rng: np.random.Generator) -> Array:
     """(rows, count, d)."""
     seed = rng.integers(2**32)
     return law.each(lambda block, rows: law.draws(block, rows, count, seed), count)
 
 
-def _moments(law: Updated) -> tuple[Array, Array]:
+def _moments(law: UnderPrior) -> tuple[Array, Array]:
     table = law.each(lambda block, _: np.stack(block.moments(), axis=1))
     return table[:, 0], table[:, 1]
 
 
-def _quantile(law: Updated, level: float) -> Array:
+def _quantile(law: UnderPrior, level: float) -> Array:
     return law.exactly(law.each(lambda block, _: block.quantile(level)))

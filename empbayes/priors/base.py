@@ -1,58 +1,75 @@
-"""What every prior can do, and the prior that is a finite set of atoms."""
+"""What every prior can do. A prior owns its marginal and its posterior, and all else is built on those two."""
 
 from __future__ import annotations
 
+import copy
+import math
 from abc import ABC, abstractmethod
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from empbayes._base.arrays import Array, Index, Mask, as_floats, frozen, refuse
-from empbayes._base.errors import InputError
-from empbayes._base.saveable import Saveable
-from empbayes.data.frames import from_frame
-from empbayes.data.rows import Rows
-from empbayes.numerics.cells import distinct_labels, one_of_each
-from empbayes.priors.row_mixtures import RowMixtures
-from empbayes.priors.row_posteriors import RowPosteriors
+from empbayes._base.arrays import Index
+from empbayes._base.methods import PriorMethods
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.likelihood import Likelihood
+from empbayes.kernels.normal import NormalLikelihood
+from empbayes.numerics.box import Box
+from empbayes.numerics.link import Link
+from empbayes.numerics.row_posteriors import RowPosteriors
 
-if TYPE_CHECKING:
-    from empbayes.denoising.corrections.reading import Reader
-    from empbayes.denoising.posterior import Posterior
-    from empbayes.kernels.base import Kernel
-    from empbayes.kernels.dataset import Dataset
+QUADRATURE_NUMBERS = 60  # for each row, component and coordinate
 
 
-class Prior(Saveable, ABC):
-    """A distribution of theta."""
+class Prior(PriorMethods, ABC):
+    """A distribution of theta. It does not change once it is built.
+
+    A subclass sets `shape`, and writes `log_marginal` and `update`. It then serves `denoise`, `posterior` and
+    Pyro. One with limits overrides `box`, and one with point masses `atom_share` and `as_atoms`.
+    """
 
     shape: tuple[int, ...]  # of theta
     kernel: Kernel | None = None  # the noise that it was learned under, and the default for its posteriors
-    reader: Reader | None = None  # corrections to the stated noise that it was learned under, if any
+    reader: Any = None  # the corrections to the stated noise that it was learned under, if any
     is_location = False  # whether that noise was found to be additive
+    requires_grad = False  # whether it was built from tensors that do
+    rows = 1  # how many rows have a prior of their own
 
     @abstractmethod
-    def update(self, kernel: Kernel, rows: Rows, seen: Mask | None, device: torch.device) -> RowPosteriors:
-        """The posteriors of a block of rows. A row that is not `seen` says nothing."""
+    def log_marginal(self, likelihood: Likelihood) -> Tensor:
+        """(n,): log ∫ p(y_i | theta) dG(theta), differentiable in the prior and in the likelihood."""
 
     @abstractmethod
+    def update(self, likelihood: Likelihood) -> RowPosteriors:
+        """The rows' posteriors."""
+
+    def log_density(self, theta: Tensor) -> Tensor:
+        """(n,), at theta of shape (n, d), for a prior without point masses."""
+        return self.log_marginal(NormalLikelihood.exact(theta))
+
+    @property
+    def dimension(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def box(self) -> Box:
+        """Limits that hold all its weight: (d,), or (rows, d) if each row has its own."""
+        return Link.identity(self.dimension).box
+
+    @property
+    def atom_share(self) -> float:
+        """How much of its weight is on point masses."""
+        return 0.0
+
+    def as_atoms(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """If that is all of it: the atoms, (k, d) or (rows, k, d), and their weights, in float64."""
+        raise NotImplementedError
+
     def numbers_per_row(self, kernel: Kernel) -> int:
-        """About how much memory one row's posterior takes."""
-
-    def posterior(
-        self, y: Any, *, kernel: Any = None, null: Any = "auto", device: Any = "cpu", **columns: Any
-    ) -> Posterior:
-        """Exact Bayes for these rows. Signs are taken against `null`."""
-        from empbayes.denoising.learned import under
-
-        y, columns = from_frame(y, columns)
-        return under(self, y, kernel, null, device, columns)
-
-    def to_pyro(self, dtype: torch.dtype | None = None, device: Any = None) -> Any:
-        """A Pyro distribution over theta, by default with torch's dtype and device."""
-        raise InputError(f"{type(self).__name__} has no Pyro form.")
+        """About how much memory one row's posterior takes, which sets the size of a block of rows."""
+        return QUADRATURE_NUMBERS * self.dimension
 
     def given(self, **conditions: Any) -> Prior:
         """The prior for rows with this noise or these covariates: itself, if it depends on neither."""
@@ -62,80 +79,12 @@ class Prior(Saveable, ABC):
         """`given`, for checked rows."""
         return self
 
-    def part(self, index: Index | slice, rows: int) -> Prior:
-        """The prior of some among `rows` rows: itself, unless each row has its own."""
+    def part(self, index: Index | slice) -> Prior:
+        """The prior of some of its `rows`."""
         return self
 
-
-class DiscretePrior(Prior):
-    """`atoms` is (k,) for a scalar theta, else (k, d). `weights` is (k,) and sums to one."""
-
-    def __init__(self, atoms: Any, weights: Any, kernel: Kernel | None = None) -> None:
-        self.kernel = kernel
-        atoms, weights = as_floats("atoms", atoms), as_floats("weights", weights)
-        if atoms.ndim not in (1, 2) or weights.shape != atoms.shape[:1]:
-            raise InputError(f"atoms of shape {atoms.shape} do not match weights of shape {weights.shape}.")
-        refuse(~np.isfinite(atoms), "atoms", "is not finite", "An atom must be a finite number.", atoms)
-        valid = (weights >= 0) & (weights < np.inf)
-        refuse(~valid, "weights", "is negative or not finite", "A weight must be zero or more.", weights)
-        if not weights.any():
-            raise InputError("weights are all zero. A prior needs an atom with some weight.")
-        # Dividing again by a total that is one but for rounding would change a loaded prior's last bits.
-        total = weights.sum()
-        self._atoms, self._weights = frozen(atoms), frozen(weights / (1 if abs(total - 1) < 1e-14 else total))
-
-    @classmethod
-    def on(cls, points: Array, weights: Array) -> DiscretePrior:
-        """The prior on those of a solver's points that have weight."""
-        used, prior = weights > 0, cls.__new__(cls)
-        prior._atoms, prior._weights = frozen(points[used]), frozen(weights[used] / weights[used].sum())
+    def learned_under(self, kernel: Kernel | None, reader: Any, is_location: bool) -> Self:
+        """A copy that remembers how its rows were described."""
+        prior = copy.copy(self)
+        prior.kernel, prior.reader, prior.is_location = kernel, reader, is_location
         return prior
-
-    @classmethod
-    def collapsed(cls, points: Array, weights: Array) -> DiscretePrior:
-        """The same, where points may repeat."""
-        labels = distinct_labels(points)
-        return cls.on(points[one_of_each(labels)], np.bincount(labels, weights).astype(np.float64))
-
-    @property
-    def atoms(self) -> Array:
-        return self._atoms
-
-    @property
-    def weights(self) -> Array:
-        return self._weights
-
-    @cached_property
-    def points(self) -> Array:
-        """The atoms as (k, d), also for a scalar theta."""
-        return self._atoms.reshape(len(self), -1)
-
-    @property
-    def mean(self) -> Array:
-        return np.asarray(self._weights @ self._atoms)
-
-    @property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self._atoms.shape[1:]
-
-    def numbers_per_row(self, kernel: Kernel) -> int:
-        return self._atoms.size
-
-    def update(self, kernel: Kernel, rows: Rows, seen: Mask | None, device: torch.device) -> RowMixtures:
-        block = kernel.block(rows, device)
-        terms = block.log_prob(self.points)
-        if seen is not None:
-            terms.masked_fill_(~torch.tensor(seen, device=device), 0)
-        terms += block.tensor(self._weights).log()[:, None]
-        return RowMixtures.of_points(terms, block.tensor(self.points.T[:, :, None]))
-
-    def to_pyro(self, dtype: torch.dtype | None = None, device: Any = None) -> Any:
-        from empbayes.pyro.atoms import Atoms
-
-        return Atoms(self, dtype, device)
-
-    def __len__(self) -> int:
-        return len(self._weights)
-
-    def __repr__(self) -> str:
-        return f"DiscretePrior(atoms={self._atoms!r}, weights={self._weights!r})"

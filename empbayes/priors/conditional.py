@@ -2,68 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
-from empbayes._base.arrays import Array, Mask, as_floats
+from empbayes._base.arrays import Array, as_floats
 from empbayes._base.errors import InputError, unknown
 from empbayes.data.covariates import Covariates
-from empbayes.data.rows import Rows
-from empbayes.denoising.covariates.trend import Trend
-from empbayes.fitting import config
+from empbayes.kernels.building import as_kernel
+from empbayes.kernels.likelihood import Likelihood
+from empbayes.numerics.row_posteriors import RowPosteriors
 from empbayes.priors.base import Prior
-from empbayes.priors.row_posteriors import RowPosteriors
 from empbayes.priors.shifted import ShiftedPrior
-from empbayes.priors.terms import NOISE, recoded
+from empbayes.priors.trend import Trends
 
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
     from empbayes.kernels.dataset import Dataset
-
-PIECE = 1 << 14
-
-
-@dataclass(frozen=True)
-class Trends:
-    """One for each coordinate."""
-
-    each: tuple[Trend, ...]
-    named: bool  # whether covariates are matched by name
-
-    @property
-    def uses(self) -> tuple[tuple[str, ...], ...]:
-        """What some location depends on, and what some scale does."""
-        parts = zip(*(trend.uses for trend in self.each), strict=True)
-        return tuple(tuple(dict.fromkeys(name for names in part for name in names)) for part in parts)
-
-    @property
-    def uses_noise(self) -> bool:
-        return any(NOISE in names for names in self.uses)
-
-    @property
-    def uses_covariates(self) -> bool:
-        return any({*names} - {NOISE} for names in self.uses)
-
-    def predict(self, se: Array, covariates: Covariates | None) -> Array:
-        """(2, rows, d): locations and scales, from errors of shape (rows, d)."""
-        terms = self.each[0].terms.covariates
-        if self.uses_covariates:
-            if covariates is None:
-                names = [term.name for term in terms]
-                raise InputError(
-                    f"This prior depends on covariates {names}. Give covariates= for these rows."
-                )
-            covariates = recoded(covariates.like(tuple(term.name for term in terms), self.named), terms)
-        table = np.empty((2, *se.shape))
-        for start in range(0, len(se), PIECE):
-            rows = slice(start, start + PIECE)
-            piece = covariates.take(rows) if covariates and terms else None
-            for axis, trend in enumerate(self.each):
-                table[:, rows, axis] = trend.predict(trend.terms.design(piece, se[rows, axis]))
-        return table
 
 
 class ConditionalPrior(Prior):
@@ -101,7 +57,7 @@ class ConditionalPrior(Prior):
         y = np.zeros((max(counts, default=1), *self.shape))
         if "se" in noise and noise["se"].shape == self.shape:
             noise["se"] = np.broadcast_to(noise["se"], y.shape)
-        checked = config.part("kernel", "normal").check(y, noise).columns["se"]
+        checked = as_kernel("normal").check(y, noise).columns["se"]
         errors = np.broadcast_to(checked, (len(y), checked.shape[1]))
         null = self.reader and self.reader.empirical_null
         return errors * null.spread if null else errors
@@ -112,16 +68,19 @@ class ConditionalPrior(Prior):
 
     def _shifted(self, se: Array, covariates: Covariates | None) -> ShiftedPrior:
         prior = ShiftedPrior(self.base, *self.trends.predict(se, covariates))
-        prior.reader, prior.is_location = self.reader, self.is_location
-        return prior
+        return prior.learned_under(prior.kernel, self.reader, self.is_location)
 
     def numbers_per_row(self, kernel: Kernel) -> int:
         return self.base.numbers_per_row(kernel)
 
-    def update(self, kernel: Kernel, rows: Rows, seen: Mask | None, device: torch.device) -> RowPosteriors:
+    def log_marginal(self, likelihood: Likelihood) -> Tensor:
         raise self._indefinite()
 
-    def to_pyro(self, dtype: torch.dtype | None = None, device: Any = None) -> Any:
+    def update(self, likelihood: Likelihood) -> RowPosteriors:
+        raise self._indefinite()
+
+    @property
+    def atom_share(self) -> float:
         raise self._indefinite()
 
     def _indefinite(self) -> InputError:

@@ -10,15 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import Array, Index, Mask, as_floats, frozen, refuse
+from empbayes._base.arrays import Array, Index, as_floats, frozen, refuse
 from empbayes._base.errors import InputError
-from empbayes.data.rows import Rows
-from empbayes.kernels.gaussian import Solved, cost, solve
-from empbayes.kernels.normal_noise import Table
+from empbayes.kernels.gaussian import Convolution, convolved, cost
+from empbayes.kernels.likelihood import Likelihood
+from empbayes.kernels.normal import NormalLikelihood
 from empbayes.numerics.link import Link
-from empbayes.priors.base import DiscretePrior, Prior
-from empbayes.priors.row_mixtures import RowMixtures
-from empbayes.priors.row_posteriors import RowPosteriors
+from empbayes.numerics.row_mixtures import RowMixtures
+from empbayes.numerics.row_posteriors import RowPosteriors
+from empbayes.numerics.sums import log_sum
+from empbayes.priors.base import Prior
+from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors.parameters import MixtureParameters
 
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
@@ -41,8 +44,8 @@ class Normal(NamedTuple):
     def cov(self) -> Array:
         return np.diag(self.variances) + self.factors @ self.factors.T
 
-    def solved(self, table: Table) -> Solved:
-        return solve(table, *(table.tensor(part[None]) for part in self))
+    def convolution(self, table: NormalLikelihood) -> Convolution:
+        return convolved(table, *(table.tensor(part[None]) for part in self))
 
 
 class FactorMixturePrior(Prior):
@@ -56,7 +59,8 @@ class FactorMixturePrior(Prior):
     def __init__(
         self, weights: Any, means: Any, variances: Any, factors: Any = None, kernel: Kernel | None = None
     ) -> None:
-        centres, variances = DiscretePrior(means, weights), as_floats("variances", variances)
+        centres, given = DiscretePrior(means, weights), (weights, means, variances, factors)
+        variances = as_floats("variances", variances)
         size = centres.atoms.shape
         factors = np.zeros((*size, 0)) if factors is None else as_floats("factors", factors)
         if len(size) != 2 or variances.shape != size or factors.shape[:-1] != size:
@@ -67,10 +71,10 @@ class FactorMixturePrior(Prior):
         refuse(~((variances > 0) & (variances < np.inf)), "variances", "is not above zero", "It must be.")
         refuse(~np.isfinite(factors), "factors", "is not finite", "It must be.")
         used = centres.weights > 0
-        self.weights, self.means, self.variances, self.factors = (
-            frozen(part[used]) for part in (centres.weights, centres.atoms, variances, factors)
-        )
-        self.shape, self.kernel = centres.shape, kernel
+        parts = centres.weights, centres.atoms, variances, factors
+        self.weights, self.means, self.variances, self.factors = (frozen(part[used]) for part in parts)
+        self._parameters = MixtureParameters(*zip(parts, given, strict=True), order=np.flatnonzero(used))
+        self.shape, self.kernel, self.requires_grad = centres.shape, kernel, self._parameters.requires_grad
 
     @classmethod
     def of(
@@ -86,50 +90,52 @@ class FactorMixturePrior(Prior):
 
     @cached_property
     def ranks(self) -> Index:
+        if self.requires_grad:  # a column of zeros still has derivatives
+            return np.full(len(self), self.factors.shape[2])
         columns = np.arange(1, self.factors.shape[2] + 1)
         return np.asarray((self.factors.any(axis=1) * columns).max(axis=1, initial=0))
 
-    def solved(self, table: Table) -> Iterator[tuple[Index, Solved]]:
+    def convolutions(self, table: NormalLikelihood) -> Iterator[tuple[Index, Convolution]]:
         """A few components of equal rank at a time, and their places."""
+        _, means, variances, factors = self._parameters.on(table.device)
         for rank in np.unique(self.ranks):
             same = np.flatnonzero(self.ranks == rank)
             step = max(1, NUMBERS_AT_ONCE // (len(table) * cost(table, rank)))
             for some in np.split(same, range(step, len(same), step)):
-                parts = self.means[some], self.variances[some], self.factors[some, :, :rank]
-                yield some, solve(table, *map(table.tensor, parts))
+                yield some, convolved(table, means[some], variances[some], factors[some, :, :rank])
 
-    def log_terms(self, table: Table) -> Tensor:
+    def log_terms(self, table: NormalLikelihood) -> Tensor:
         """(K, n): each component's weight times each row's likelihood under it, as logarithms."""
-        terms = table.y.new_empty(len(self), len(table))
-        start = 0
-        for piece in table.pieces(cost(table, int(self.ranks.max()))):
-            for some, solved in self.solved(piece):
-                terms[some, start : start + len(piece)] = solved.log_marginal
-            start += len(piece)
-        return terms + table.tensor(np.log(self.weights))[:, None]
+        by_piece = [
+            torch.cat([found.log_marginal for _, found in self.convolutions(piece)])
+            for piece in table.pieces(cost(table, int(self.ranks.max())))
+        ]
+        places = np.argsort(np.argsort(self.ranks, kind="stable"))
+        return torch.cat(by_piece, dim=1)[places] + self._parameters.on(table.device)[0][:, None]
+
+    def log_marginal(self, likelihood: Likelihood) -> Tensor:
+        return log_sum(self.log_terms(_normal(likelihood)))
 
     def numbers_per_row(self, kernel: Kernel) -> int:
         return self.means.size
 
-    def update(self, kernel: Kernel, rows: Rows, seen: Mask | None, device: torch.device) -> RowPosteriors:
-        return FactorPosteriors(self, Table.of(kernel, rows, seen, device))
-
-    def to_pyro(self, dtype: torch.dtype | None = None, device: Any = None) -> Any:
-        from empbayes.pyro.factors import Factors
-
-        return Factors(self, dtype, device)
+    def update(self, likelihood: Likelihood) -> RowPosteriors:
+        return FactorPosteriors(self, _normal(likelihood))
 
     def __repr__(self) -> str:
         return f"FactorMixturePrior({len(self)} normals in {self.shape[0]} dimensions)"
 
 
-class FactorPosteriors(RowPosteriors):
-    def __init__(self, prior: FactorMixturePrior, table: Table) -> None:
-        self._prior, self._table = prior, table
+def _normal(likelihood: Likelihood) -> NormalLikelihood:
+    """In float64, since wide factors beside small variances are beyond float32."""
+    if not isinstance(likelihood, NormalLikelihood):
+        raise InputError('This prior needs normal noise. For other kernels use prior="product".')
+    return likelihood.double()
 
-    @cached_property
-    def log_marginal(self) -> Tensor:
-        return self._prior.log_terms(self._table).logsumexp(dim=0)
+
+class FactorPosteriors(RowPosteriors):
+    def __init__(self, prior: FactorMixturePrior, table: NormalLikelihood) -> None:
+        self._prior, self._table = prior, table
 
     @cached_property
     def _parts(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -137,9 +143,9 @@ class FactorPosteriors(RowPosteriors):
         prior, table = self._prior, self._table
         terms = table.y.new_empty(len(prior), len(table))
         means, variances = table.y.new_empty(2, len(prior), *table.y.shape)
-        for some, solved in prior.solved(table):
-            terms[some], means[some] = solved.log_marginal, solved.means
-            variances[some] = solved.variances().expand_as(solved.means)
+        for some, found in prior.convolutions(table):
+            terms[some], means[some] = found.log_marginal, found.means
+            variances[some] = found.variances().expand_as(found.means)
         return (terms + table.tensor(np.log(prior.weights))[:, None]).softmax(dim=0), means, variances
 
     def _flat(self, least: float) -> RowMixtures:
@@ -161,8 +167,8 @@ class FactorPosteriors(RowPosteriors):
     def cov(self) -> Array:
         chances, lags = self._parts[0], self._lags()[1]
         total = (chances[:, :, None] * lags).permute(1, 2, 0) @ lags.transpose(0, 1)
-        for some, solved in self._prior.solved(self._table):
-            for chance, own, root in zip(chances[some], *solved.root(), strict=True):
+        for some, found in self._prior.convolutions(self._table):
+            for chance, own, root in zip(chances[some], *found.root(), strict=True):
                 total += chance[:, None, None] * (torch.diag_embed(own) + root @ root.mT)
         return total.cpu().numpy()
 
@@ -177,8 +183,8 @@ class FactorPosteriors(RowPosteriors):
         uniform = table.tensor(rng.random((len(table), count)))
         chosen = torch.searchsorted(chances.cumsum(dim=0).T.contiguous(), uniform).clamp_(max=len(means) - 1)
         values = means[chosen, torch.arange(len(table), device=chosen.device)[:, None]]
-        for some, solved in self._prior.solved(table):
-            for index, own, root in zip(some, *solved.root(), strict=True):
+        for some, found in self._prior.convolutions(table):
+            for index, own, root in zip(some, *found.root(), strict=True):
                 wanted = chosen == index
                 rows = torch.nonzero(wanted.any(dim=1))[:, 0]
                 own, root = (own, root) if len(own) == 1 else (own[rows], root[rows])

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from empbayes._base.arrays import Array, Mask, as_floats, frozen
+from empbayes._base.arrays import as_floats, frozen
 from empbayes._base.errors import InputError
-from empbayes.data.rows import Rows
-from empbayes.kernels.locating import located
-from empbayes.numerics import matrices as small
+from empbayes.kernels.capabilities import is_conjugate
+from empbayes.kernels.likelihood import Likelihood
+from empbayes.kernels.normal import NormalLikelihood
 from empbayes.numerics.box import Box
 from empbayes.numerics.link import Link
-from empbayes.priors.base import DiscretePrior, Prior
-from empbayes.priors.row_mixtures import RowMixtures
+from empbayes.numerics.row_mixtures import RowMixtures
+from empbayes.numerics.sums import log_sum
+from empbayes.priors.base import QUADRATURE_NUMBERS, Prior
+from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors.parameters import MixtureParameters
 
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
@@ -32,7 +35,7 @@ class NormalMixturePrior(Prior):
     def __init__(
         self, weights: Any, means: Any, covs: Any, bounds: Any = None, kernel: Kernel | None = None
     ) -> None:
-        centres = DiscretePrior(means, weights)
+        centres, given = DiscretePrior(means, weights), covs
         covs, self.shape, dimension = as_floats("covs", covs), centres.shape, centres.points.shape[1]
         if covs.shape != (len(centres), *self.shape, *self.shape):
             raise InputError(f"covs of shape {covs.shape} do not match means of shape {centres.atoms.shape}.")
@@ -42,53 +45,61 @@ class NormalMixturePrior(Prior):
             np.linalg.cholesky(covs[spread])
         except np.linalg.LinAlgError:
             raise InputError("Each of covs must be positive definite, or all zero.") from None
-        order = [k for k in np.argsort(spread, kind="stable") if centres.weights[k] > 0]
+        order = np.array([k for k in np.argsort(spread, kind="stable") if centres.weights[k] > 0])
+        self._parameters = MixtureParameters(
+            (centres.weights, weights), (centres.points, means), (covs, given), order=order
+        )
         self.weights, self.means, self.covs = (
             frozen(x[order]) for x in (centres.weights, centres.points, covs)
         )
         self.points = int((~spread[order]).sum())
         self.link = bounds if isinstance(bounds, Link) else Link(Box.check(bounds, dimension))
-        self.kernel = kernel
+        self.kernel, self.requires_grad = kernel, self._parameters.requires_grad
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def numbers_per_row(self, kernel: Kernel) -> int:
-        dimension = int(self.means.shape[1])
-        return len(self) * dimension * (dimension if kernel.is_conjugate(self.link) else 60)
+        return (
+            len(self)
+            * self.dimension
+            * (self.dimension if is_conjugate(kernel, self.link) else QUADRATURE_NUMBERS)
+        )
 
-    def update(self, kernel: Kernel, rows: Rows, seen: Mask | None, device: torch.device) -> RowMixtures:
-        if not (exact := kernel.is_conjugate(self.link)):
-            rows = replace(rows, located=kernel.locate(rows) or located(kernel, rows, self.link.box, device))
-        tilter, points = kernel.tilter(rows, seen, self.link, device), self.points
-        means, covs = components(self.means, self.covs, device)
-        log_weights = means.new_tensor(np.log(self.weights))[:, None]
-        terms, centres, spreads = log_weights[:0], means[:, :0], covs[:, :, :0]
-        if points < len(self):
-            terms, centres, spreads = tilter.posterior(
-                means[:, points:], covs[:, :, points:], log_weights[points:]
-            )
-        if points:
-            terms = torch.cat(
-                [tilter.at_points(means[:, :points]) + log_weights[:points], terms.expand(-1, len(rows))]
-            )
-            centres = torch.cat(
-                [part.expand(-1, -1, len(rows)) for part in (means[:, :points], centres)], dim=1
-            )
-        return RowMixtures(terms, centres, spreads.expand(-1, -1, -1, len(rows)), self.link, exact)
+    def log_marginal(self, likelihood: Likelihood) -> Tensor:
+        return self._log_marginal(likelihood, self.link)
 
-    def to_pyro(self, dtype: torch.dtype | None = None, device: Any = None) -> Any:
-        from empbayes.pyro.smooth import Smooth
+    def _log_marginal(self, likelihood: Likelihood, link: Link) -> Tensor:
+        log_weights, means, covs = self._parameters.on(likelihood.device, likelihood.dtype)
+        return log_sum(
+            likelihood.convolver(link).log_marginals(means, covs, self.points) + log_weights.unsqueeze(1)
+        )
 
-        if self.points < len(self):
-            return Smooth(self, dtype, device)
-        atoms = self.link.values(self.means).reshape(-1, *self.shape)
-        return DiscretePrior(atoms, self.weights).to_pyro(dtype, device)
+    def update(self, likelihood: Likelihood) -> RowMixtures:
+        log_weights, means, covs = self._parameters.on(likelihood.device)
+        return likelihood.convolver(self.link).posteriors(means, covs, log_weights, self.points)
+
+    def log_density(self, theta: Tensor) -> Tensor:
+        if self.link.is_identity:
+            return super().log_density(theta)
+        u, log_jacobian = self.link.line(theta.T)
+        return self._log_marginal(NormalLikelihood.exact(u.T), Link.identity(self.dimension)) + log_jacobian
+
+    def components(self, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
+        """The log weights, means and covariances, with any gradients that they were given with."""
+        return self._parameters.on(device, dtype)
+
+    @property
+    def box(self) -> Box:
+        return self.link.box
+
+    @property
+    def atom_share(self) -> float:
+        return 1.0 if self.points == len(self) else float(self.weights[: self.points].sum())
+
+    def as_atoms(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        log_weights, means, _ = self._parameters.on(device)
+        return self.link.theta(means.T).T, log_weights.exp()
 
     def __repr__(self) -> str:
         return f"NormalMixturePrior({len(self) - self.points} normals, {self.points} points)"
-
-
-def components(means: Array, covs: Array, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    """As a tilter takes them."""
-    return small.rows_last(means[None], device), small.rows_last(covs[None], device)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,21 +13,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from empbayes._base.arrays import Array, Index
+from empbayes._base.arrays import Array, Index, Mask
 from empbayes._base.errors import InputError
 from empbayes._base.threads import in_parallel, single_threaded_libraries
-from empbayes.fitting import config
 from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.general import likelihood_of
+from empbayes.kernels.likelihood import Likelihood
+from empbayes.kernels.normal import NormalLikelihood
 from empbayes.numerics.cells import distinct_labels, one_of_each
+from empbayes.numerics.row_mixtures import RowDraws
+from empbayes.numerics.row_posteriors import Interleaved, RowPosteriors
 from empbayes.priors.base import Prior
-from empbayes.priors.row_mixtures import RowDraws
-from empbayes.priors.row_posteriors import RowPosteriors
 
 BLOCK_NUMBERS = 1 << 18
 TRANSFORM_DRAWS = 4000
 
 
-class Law(ABC):
+class Posteriors(ABC):
     rows: int
     shape: tuple[int, ...]
     numbers_per_row: int
@@ -38,25 +40,29 @@ class Law(ABC):
     @abstractmethod
     def block(self, rows: slice) -> RowPosteriors: ...
 
-    def each(self, work: Callable[[RowPosteriors, slice], Any], numbers_per_row: int = 0) -> Array:
-        """The results of `work` on every block, which have a first axis for its rows, joined."""
+    def _joined(self, work: Callable[[slice], Any], numbers_per_row: int = 0) -> Array:
         step = max(8, BLOCK_NUMBERS // max(self.numbers_per_row, numbers_per_row))
         spans = [slice(start, min(start + step, self.rows)) for start in range(0, self.rows, step)]
+
+        def on_span(index: int) -> Any:
+            with torch.no_grad():  # it holds for one thread only
+                return work(spans[index])
+
         joined = None
         with single_threaded_libraries(self.threads, self.device):
-            parts = in_parallel(lambda index: work(self.block(spans[index]), spans[index]), len(spans))
-            for span, part in zip(spans, parts, strict=True):
+            for span, part in zip(spans, in_parallel(on_span, len(spans)), strict=True):
                 joined = np.empty((self.rows, *part.shape[1:])) if joined is None else joined
                 joined[span] = part
         assert joined is not None
         return joined
 
+    def each(self, work: Callable[[RowPosteriors, slice], Any], numbers_per_row: int = 0) -> Array:
+        """The results of `work` on every block, which have a first axis for its rows, joined."""
+        return self._joined(lambda rows: work(self.block(rows), rows), numbers_per_row)
+
     def figure(self, work: Callable[[RowPosteriors], Any], numbers_per_row: int = 0) -> Array:
         """The same for work that gives equal rows equal results."""
         return self.each(lambda block, _: work(block), numbers_per_row)
-
-    def log_marginal(self) -> Array:
-        return self.figure(lambda block: block.log_marginal.cpu().numpy())
 
     def exactly(self, values: Array, where_known: Array | float | None = None) -> Array:
         """(rows, d) values, with those of exact coordinates replaced: by default with the value itself."""
@@ -84,7 +90,7 @@ class Law(ABC):
 
 
 @dataclass
-class Updated(Law):
+class UnderPrior(Posteriors):
     """A prior, given each row."""
 
     prior: Prior
@@ -96,18 +102,15 @@ class Updated(Law):
         data = self.data
         data.check_prior_shape(self.prior.shape)
         self.rows, self.shape, self.known = len(data.rows), data.theta_shape, data.known
-        # A row that says nothing borrows another's values, so that the kernel can take it, and is masked.
-        self._kernel, self._values, self._stand_in = data.kernel, data.rows, int(data.noisy.argmax())
-        if not data.noisy.any():
-            self._kernel = config.part("kernel", "normal")
-            self._values = self._kernel.check(np.zeros((self.rows, *self.shape)), {"se": np.ones(())})
-        self.numbers_per_row = self.prior.numbers_per_row(self._kernel)
+        if self.prior.rows not in (1, self.rows):
+            raise InputError(f"This prior was given {self.prior.rows:,} rows, but y has {self.rows:,}.")
+        self.numbers_per_row = self.prior.numbers_per_row(data.kernel)
 
     @cached_property
-    def _distinct(self) -> tuple[Updated, Index] | None:
+    def _distinct(self) -> tuple[UnderPrior, Index] | None:
         """Where counts repeat: the law of one row of each kind, and each row's place in it."""
         rows = self.data.rows
-        if not self._kernel.discrete or self.prior.part(slice(1), self.rows) is not self.prior:
+        if not self.data.kernel.discrete or self.prior.rows > 1:
             return None
         parts = [rows.y, self.data.noisy, *(part for part in rows.columns.values() if len(part) > 1)]
         table = np.hstack([part.reshape(self.rows, -1) for part in parts])
@@ -116,7 +119,7 @@ class Updated(Law):
             return None
         return replace(self, data=self.data.take(one_of_each(labels))), labels
 
-    def _repeated(self, find: Callable[[Updated], Array]) -> Array | None:
+    def _repeated(self, find: Callable[[UnderPrior], Array]) -> Array | None:
         """From the distinct rows. A refusal is left to all the rows, among which it has its number."""
         if self._distinct is not None:
             with suppress(InputError):
@@ -131,19 +134,42 @@ class Updated(Law):
         found = self._repeated(lambda law: law._sides(cuts[: law.rows])) if (cuts == cuts[0]).all() else None
         return super()._sides(cuts) if found is None else found
 
+    def _parts(self, rows: slice) -> Iterator[tuple[Mask, Prior, Likelihood]]:
+        """The rows that have a likelihood, and then those that say nothing, if there are any of each."""
+        data, seen = self.data, self.data.noisy[rows]
+        if seen.any():
+            index = rows if seen.all() else rows.start + np.flatnonzero(seen)
+            values = replace(data.rows.take(index), known=None if self.known is None else self.known[index])
+            yield seen, self.prior.part(index), likelihood_of(data.kernel, values, self.device)
+        if not seen.all():
+            index = rows.start + np.flatnonzero(~seen)
+            yield (
+                ~seen,
+                self.prior.part(index),
+                NormalLikelihood.blank(len(index), self.prior.dimension, self.device),
+            )
+
     def block(self, rows: slice) -> RowPosteriors:
-        seen = self.data.noisy[rows]
-        index = rows if seen.all() else np.where(seen, np.arange(rows.start, rows.stop), self._stand_in)
-        values = replace(self._values.take(index), known=None if self.known is None else self.known[rows])
         with self.data.naming_rows():
-            prior = self.prior.part(rows, self.rows)
-            return prior.update(self._kernel, values, None if seen.all() else seen, self.device)
+            parts = [(some, prior.update(likelihood)) for some, prior, likelihood in self._parts(rows)]
+        return parts[0][1] if len(parts) == 1 else Interleaved(parts)
+
+    def log_marginal(self) -> Array:
+        def work(rows: slice) -> Array:
+            values = np.empty(rows.stop - rows.start)
+            with self.data.naming_rows():
+                for some, prior, likelihood in self._parts(rows):
+                    values[some] = prior.log_marginal(likelihood).cpu().numpy()
+            return values
+
+        found = self._repeated(UnderPrior.log_marginal)
+        return self._joined(work) if found is None else found
 
 
-class Transformed(Law):
+class Transformed(Posteriors):
     """A function of theta, by draws."""
 
-    def __init__(self, law: Law, function: Callable[[Array], Any], seed: int) -> None:
+    def __init__(self, law: Posteriors, function: Callable[[Array], Any], seed: int) -> None:
         self._law, self._function, self._seed = law, function, seed
         self.device, self.threads = law.device, law.threads
         self.rows, self.numbers_per_row = law.rows, max(law.numbers_per_row, TRANSFORM_DRAWS)

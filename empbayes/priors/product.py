@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from empbayes._base.arrays import Array, Mask
+from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
-from empbayes.data.labels import Labels
-from empbayes.data.rows import Rows
-from empbayes.kernels.dataset import Dataset
-from empbayes.kernels.normal_noise import Table
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.gaussian import deviances
+from empbayes.kernels.likelihood import Likelihood
+from empbayes.kernels.normal import NormalLikelihood
+from empbayes.numerics.box import Box
+from empbayes.numerics.row_posteriors import RowPosteriors
+from empbayes.numerics.sums import log_sum
 from empbayes.priors.base import Prior
-from empbayes.priors.posteriors import Updated
+from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.priors.propagation import decoupled
-from empbayes.priors.row_posteriors import RowPosteriors
 
-if TYPE_CHECKING:
-    from empbayes.kernels.base import Kernel
+MOST_ATOMS = 10_000  # to list, from a product of discrete priors
 
 
 class ProductPrior(Prior):
@@ -33,64 +35,94 @@ class ProductPrior(Prior):
         if not len(parts) or not all(isinstance(part, Prior) and part.shape == () for part in parts):
             raise InputError("A product needs a prior of a single number for each coordinate.")
         self.parts, self.shape, self.kernel = tuple(parts), (len(parts),), kernel
+        self.requires_grad = any(part.requires_grad for part in parts)
 
     def numbers_per_row(self, kernel: Kernel) -> int:
         return len(self.parts) + max(part.numbers_per_row(kernel) for part in self.parts)
 
-    def update(self, kernel: Kernel, rows: Rows, seen: Mask | None, device: torch.device) -> RowPosteriors:
-        def alone(rows: Rows, seen: Mask | None) -> ProductPosteriors:
-            return ProductPosteriors(self.parts, kernel, rows, seen, device)
+    def log_marginal(self, likelihood: Likelihood) -> Tensor:
+        likelihood, correction = self._independent(likelihood)
+        if isinstance(likelihood, NormalLikelihood) and self._are_normal_mixtures:
+            return self._side_by_side(likelihood) + correction
+        terms = [part.log_marginal(likelihood.coordinate(axis)) for axis, part in enumerate(self.parts)]
+        return torch.stack(terms).sum(dim=0) + correction
 
-        noise = kernel.normal_noise(rows)
-        if noise is None or noise[1] is None:
-            return alone(rows, seen)
+    @torch.no_grad()
+    def update(self, likelihood: Likelihood) -> RowPosteriors:
+        return ProductPosteriors(self.parts, self._independent(likelihood)[0])
 
-        def checked(y: Array, se: Array) -> Rows:
-            return replace(kernel.check(y, {"se": se}), known=rows.known)
+    def log_density(self, theta: Tensor) -> Tensor:
+        if self._are_normal_mixtures:
+            return super().log_density(theta)
+        return torch.stack([p.log_density(x[:, None]) for p, x in zip(self.parts, theta.T, strict=True)]).sum(
+            dim=0
+        )
 
-        table = Table.of(kernel, replace(rows, known=None), seen, device)
-        y, se, correction = decoupled(table, lambda y, se: alone(checked(y, se), None).moments())
-        return ProductPosteriors(self.parts, kernel, checked(y, se), None, device, correction)
+    def _independent(self, likelihood: Likelihood) -> tuple[Likelihood, Tensor | float]:
+        """Rows with independent errors that stand for these, and what their log marginals then lack."""
+        if not isinstance(likelihood, NormalLikelihood) or (covs := likelihood.covs) is None:
+            return likelihood, 0.0
+        if not covs.requires_grad and not covs.triu(1).any():
+            return replace(likelihood, covs=None), 0.0
+        if torch.is_grad_enabled():  # expectation propagation is not differentiable
+            raise InputError(
+                "Under correlated noise a product of priors has no marginal in closed form. Give se alone, "
+                'or learn another family, such as prior="normal".'
+            )
+        return decoupled(likelihood, lambda rows: ProductPosteriors(self.parts, rows).moments())
 
-    def to_pyro(self, dtype: torch.dtype | None = None, device: Any = None) -> Any:
-        from empbayes.pyro.product import product
+    @cached_property
+    def _are_normal_mixtures(self) -> bool:
+        return all(type(part) is NormalMixturePrior and part.link.is_identity for part in self.parts)
 
-        return product(self, dtype, device)
+    def _side_by_side(self, rows: NormalLikelihood) -> Tensor:
+        """Every coordinate's components in one sum, which on few rows is many times faster than one each."""
+        mixtures = [part for part in self.parts if isinstance(part, NormalMixturePrior)]
+        each = zip(*(part.components(rows.device, rows.dtype) for part in mixtures), strict=True)
+        log_weights, means, variances = (
+            pad_sequence(list(values), padding_value=padding).reshape(-1, 1, len(mixtures))
+            for values, padding in zip(each, (-math.inf, 0.0, 1.0), strict=True)
+        )
+        terms = deviances(rows.y - means, variances + rows.variances, rows.mask)[0]
+        return rows.log_density(-2 * log_sum(torch.add(log_weights, terms, alpha=-0.5)).sum(dim=1))
+
+    @property
+    def box(self) -> Box:
+        return Box(*np.hstack([[part.box.low, part.box.high] for part in self.parts]))
+
+    @property
+    def atom_share(self) -> float:
+        return float(np.mean([part.atom_share for part in self.parts]))
+
+    def as_atoms(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        atoms, weights = zip(*(part.as_atoms(device) for part in self.parts), strict=True)
+        if (count := math.prod(map(len, weights))) > MOST_ATOMS:
+            raise InputError(
+                f"This prior has {count:.3g} atoms, too many to enumerate. Use eb.pyro.observe, "
+                "or give each coordinate its own site with prior.parts[j].to_pyro()."
+            )
+        places, shares = (
+            torch.cartesian_prod(*map(torch.ravel, each)).reshape(count, -1) for each in (atoms, weights)
+        )
+        return places, shares.prod(dim=1)
 
     def __repr__(self) -> str:
         return f"ProductPrior({len(self.parts)} coordinates)"
 
 
 class ProductPosteriors(RowPosteriors):
-    def __init__(
-        self,
-        parts: Sequence[Prior],
-        kernel: Kernel,
-        rows: Rows,
-        seen: Mask | None,
-        device: torch.device,
-        correction: Tensor | float = 0.0,
-    ) -> None:
-        whole = Dataset(kernel, rows, (len(parts),), np.ones(len(rows), bool), Labels())
-        self._laws = [
-            Updated(part, replace(data, theta_shape=(), noisy=data.noisy & (seen is None or seen)), device)
-            for part, data in zip(parts, whole.coordinates(), strict=True)
-        ]
-        self._correction = correction
+    def __init__(self, parts: Sequence[Prior], likelihood: Likelihood) -> None:
+        self._parts, self._likelihood = parts, likelihood
 
     def _blocks(self) -> Iterator[RowPosteriors]:
-        return (law.block(slice(0, law.rows)) for law in self._laws)
-
-    @cached_property
-    def log_marginal(self) -> Tensor:
-        return torch.stack([block.log_marginal for block in self._blocks()]).sum(dim=0) + self._correction
+        return (part.update(self._likelihood.coordinate(axis)) for axis, part in enumerate(self._parts))
 
     def moments(self) -> tuple[Array, Array]:
         means, variances = np.concatenate([block.moments() for block in self._blocks()], axis=2)
         return means, variances
 
     def cov(self) -> Array:
-        return self.moments()[1][:, :, None] * np.eye(len(self._laws))
+        return self.moments()[1][:, :, None] * np.eye(len(self._parts))
 
     def sides(self, cuts: Array) -> Array:
         return np.concatenate([block.sides(cuts[:, [a]]) for a, block in enumerate(self._blocks())], axis=2)

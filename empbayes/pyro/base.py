@@ -1,6 +1,7 @@
 """What the distributions share: a dtype, a device, and batch dimensions that cost nothing."""
 
 import copy
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -8,9 +9,11 @@ import torch
 from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 
+from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
-
-NEGLIGIBLE = -60.0  # below the largest term; exp is many times slower where it underflows
+from empbayes.kernels.normal import NormalLikelihood
+from empbayes.numerics.row_posteriors import RowPosteriors
+from empbayes.priors.base import Prior
 
 
 class Placed(TorchDistribution):
@@ -40,30 +43,6 @@ class Placed(TorchDistribution):
             return values
         return values.expand(broadcast(values.shape, self.batch_shape))
 
-    def _moment(self, values: Any) -> Tensor:
-        """From (d,), or from (rows, d) if the rows differ."""
-        moment = self._tensor(values).reshape(values.shape[:-1] + self.event_shape)
-        return moment.expand(self.batch_shape + self.event_shape)
-
-    def _require_line(self) -> None:
-        if self.event_shape:
-            raise NotImplementedError("cdf needs a scalar theta.")
-
-
-def choose(weights: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Indices drawn by float64 weights, so that faint ones keep their chance."""
-    uniform = torch.rand(shape, dtype=torch.float64, device=weights.device)
-    return torch.searchsorted(weights.cumsum(0), uniform, right=True).clamp(max=len(weights) - 1)
-
-
-def log_sum(terms: Tensor, dim: int) -> Tensor:
-    """logsumexp, which on many terms is quicker without underflow."""
-    if terms.numel() < 10_000:
-        return terms.logsumexp(dim)
-    top = terms.detach().amax(dim, keepdim=True)
-    excess = torch.nn.functional.threshold(terms - top.nan_to_num(), NEGLIGIBLE, NEGLIGIBLE, inplace=True)
-    return excess.exp().sum(dim).log() + top.squeeze(dim)
-
 
 def shaped(values: Tensor, shape: tuple[int, ...]) -> Tensor:
     """A reshape that changes nothing would still cost a step of autograd, which tells on a few rows."""
@@ -74,3 +53,27 @@ def broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     """Torch's own is slow, and imports SymPy."""
     distinct = {*shapes} - {()}
     return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+
+
+def generator() -> np.random.Generator:
+    """Seeded from torch's, so that `pyro.set_rng_seed` governs it."""
+    return np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
+
+
+def prior_draws(prior: Prior, shape: tuple[int, ...]) -> Array:
+    """(*shape, d). If each row has its own prior, the rows are the last of those axes."""
+    draws = unobserved(prior).draws(math.prod(shape) // prior.rows, generator())
+    return draws.swapaxes(0, 1).reshape(*shape, prior.dimension)
+
+
+@torch.no_grad()
+def unobserved(prior: Prior, rows: int | None = None) -> RowPosteriors:
+    """A prior is the posterior of rows that say nothing."""
+    return prior.update(NormalLikelihood.blank(rows or prior.rows, prior.dimension, torch.device("cpu")))
+
+
+def spread(prior: Prior, shape: tuple[int, ...]) -> Prior:
+    """The prior of each row of a batch, once that is flattened."""
+    if prior.rows == 1 or tuple(shape) == (prior.rows,):
+        return prior
+    return prior.part(np.broadcast_to(np.arange(prior.rows), shape).ravel())

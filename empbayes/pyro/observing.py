@@ -1,7 +1,6 @@
 """`eb.pyro.marginal` and `eb.pyro.observe`: a learned random effect in a model, without a latent site."""
 
-import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -12,27 +11,11 @@ from pyro.poutine.runtime import get_plates
 from torch import Tensor
 
 from empbayes._base.errors import InputError
-from empbayes.fitting import config
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.building import as_kernel
 from empbayes.kernels.independent import Independent
-from empbayes.priors.base import DiscretePrior, Prior
-from empbayes.priors.factor_mixture import FactorMixturePrior
-from empbayes.priors.normal_mixture import NormalMixturePrior
-from empbayes.priors.product import ProductPrior
-from empbayes.priors.shifted import ShiftedPrior
-from empbayes.pyro.effect import Effect
-from empbayes.pyro.factor_effect import FactorEffect
-from empbayes.pyro.mixture_effect import MixtureEffect
-from empbayes.pyro.product_effect import ProductEffect
-from empbayes.pyro.shifted_effect import ShiftedEffect
-from empbayes.pyro.summed import Marginal
-
-EFFECTS: dict[type[Prior], Callable[[Any, Kernel], Effect]] = {
-    DiscretePrior: MixtureEffect,
-    NormalMixturePrior: MixtureEffect,
-    FactorMixturePrior: FactorEffect,
-    ProductPrior: ProductEffect,
-}
+from empbayes.priors.base import Prior
+from empbayes.pyro.marginal_distribution import Marginal
 
 
 def marginal(
@@ -67,15 +50,13 @@ def marginal(
     event_shape = event_shape if event_shape is None else tuple(event_shape)
     columns = {name: values for name, values in columns.items() if values is not None}
     prior = _definite(prior, covariates, columns)
-    base = prior.base if isinstance(prior, ShiftedPrior) else prior
     # A model is run thousands of times, mostly with a prior and a kernel that it has met before.
-    paired = _remembered if kernel is None or isinstance(kernel, str) else _paired
-    effect, event_shape = paired(base, kernel, event_shape)
-    effect = ShiftedEffect(prior, effect) if isinstance(prior, ShiftedPrior) else effect
+    known = not prior.requires_grad and prior.rows == 1 and (kernel is None or isinstance(kernel, str))
+    kernel, event_shape = (_remembered if known else _paired)(prior, kernel, event_shape)
     for values in (shift, *columns.values()):
         if isinstance(values, Tensor) and values.is_floating_point():
             dtype, device = dtype or values.dtype, values.device if device is None else device
-    return Marginal(effect, columns, shift, event_shape, column_dims or {}, dtype, device)
+    return Marginal(prior, kernel, columns, shift, event_shape, column_dims or {}, dtype, device)
 
 
 def observe(name: str, prior: Prior, y: Any, **options: Any) -> Tensor:
@@ -101,9 +82,7 @@ def _definite(prior: Prior, covariates: Any, columns: Mapping[str, Any]) -> Prio
     """A prior that depends on the noise or on covariates, for these rows."""
     if type(prior).given is Prior.given:
         return prior
-    if prior.reader is not None:  # these rows are corrected already
-        prior = copy.copy(prior)
-        prior.reader = None
+    prior = prior.learned_under(prior.kernel, None, prior.is_location)  # these rows are corrected already
     conditions = {"covariates": covariates, **columns}
     learned = [name for name, v in conditions.items() if isinstance(v, Tensor) and v.requires_grad]
     # No gradient passes through the prior, so it is not shown what is learned, and must not need it.
@@ -118,8 +97,9 @@ def _definite(prior: Prior, covariates: Any, columns: Mapping[str, Any]) -> Prio
         ) from None
 
 
-def _paired(prior: Prior, kernel: Any, event_shape: tuple[int, ...] | None) -> tuple[Effect, tuple[int, ...]]:
-    kernel = config.part("kernel", kernel or prior.kernel or "normal")
+def _paired(prior: Prior, kernel: Any, event_shape: tuple[int, ...] | None) -> tuple[Kernel, tuple[int, ...]]:
+    """The kernel that serves the prior, and the shape of a row of y."""
+    kernel = as_kernel(kernel or prior.kernel or "normal")
     if event_shape is None:
         event_shape = prior.shape if kernel.shape is None or isinstance(kernel, Independent) else ()
     kernel = kernel.for_data(row := np.zeros((1, *event_shape)))
@@ -127,10 +107,10 @@ def _paired(prior: Prior, kernel: Any, event_shape: tuple[int, ...] | None) -> t
         raise InputError(
             f"The kernel's theta has shape {kernel.theta_shape(row)}; the prior's, {prior.shape}."
         )
-    for kind in type(prior).__mro__:
-        if kind in EFFECTS:
-            return EFFECTS[kind](prior, kernel), event_shape
-    raise InputError(f"{type(prior).__name__} has no marginal in Pyro.")
+    support, own = kernel.theta_box(prior.dimension), prior.box
+    if support.limits_anything and not support.holds(np.vstack([own.low, own.high])).all():
+        raise InputError("The prior has weight outside the kernel's support. Give the kernel it is for.")
+    return kernel, event_shape
 
 
 _remembered = lru_cache(maxsize=8)(_paired)

@@ -6,7 +6,7 @@ from types import MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 from empbayes._base.errors import InputError, unknown
-from empbayes.registry.kinds import KINDS, checked, kind_of
+from empbayes.registry.kinds import KINDS, Part, checked, kind_of
 from empbayes.registry.loading import Plugin, installed
 from empbayes.registry.options import check_options
 
@@ -75,7 +75,7 @@ def claims(kind: str) -> Mapping[str, list[Claim]]:
 
 @cache
 def parts(kind: str) -> Mapping[str, Any]:
-    """The usable parts of one kind, by name: classes, and for kernels also instances."""
+    """The usable parts of one kind, by name: classes, and for kernels also instances and functions."""
     return MappingProxyType({name: found[0].part for name, found in claims(kind).items() if len(found) == 1})
 
 
@@ -94,7 +94,7 @@ def clash(kind: str, name: str) -> InputError:
 
 def name_of(kind: str, part: object) -> str:
     """The name under which a part is registered, or else its class's name."""
-    for wanted in (part, type(part)):
+    for wanted in (part, getattr(part, "function", part), type(part)):
         for name, found in claims(kind).items():
             if any(claim.part is wanted for claim in found):
                 return name
@@ -102,7 +102,9 @@ def name_of(kind: str, part: object) -> str:
 
 
 def build(kind: str, spec: object) -> Any:
-    """Make a part from its name, or from a table of `name` and options."""
+    """Make a part from its name, a table of `name` and options, or its class. An instance stays as it is."""
+    if issubclass(spec if isinstance(spec, type) else type(spec), Part) and kind_of(spec) == kind:
+        return spec() if isinstance(spec, type) else spec
     if isinstance(spec, str):
         spec = {"name": spec}
     if not isinstance(spec, Mapping) or not isinstance(spec.get("name"), str):

@@ -1,15 +1,20 @@
 """The kinds of part, and what counts as one."""
 
 import inspect
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-import empbayes as eb
 from empbayes._base.errors import InputError
+
+
+class Part:
+    """The base of every part's base class. It lets the registry tell a kind without importing its layer."""
+
+    part_kind: ClassVar[str]
 
 
 class Kind(NamedTuple):
     hook: str
-    base: str  # a public name, looked up late because the base classes import the registry
+    base: str  # the public name of its base class
     noun: str
 
 
@@ -24,28 +29,20 @@ KINDS = {
 
 def kind_of(part: object) -> str:
     """The kind whose base class the part has. A function is a kernel."""
-    cls = part if isinstance(part, type) else type(part)
-    for kind, row in KINDS.items():
-        if issubclass(cls, getattr(eb, row.base)):
-            return kind
-    if _is_function(part):
-        return "kernel"
-    bases = ", ".join(f"eb.{row.base}" for row in KINDS.values())
-    raise InputError(
-        f"{part!r} is not a part. Give a subclass of {bases}, or a function that returns a distribution."
-    )
+    if (kind := _kind(part)) is None:
+        bases = ", ".join(f"eb.{row.base}" for row in KINDS.values())
+        raise InputError(
+            f"{part!r} is not a part. Give a subclass of {bases}, or a function that returns a distribution."
+        )
+    return kind
 
 
 def checked(kind: str, name: object, part: Any) -> Any:
-    """The part as it is kept: a class or, for a kernel, perhaps an instance."""
+    """The part, if it is a complete class of that kind. A kernel may also be an instance or a function."""
     row = KINDS[kind]
     if not isinstance(name, str) or not name:
         raise InputError(f"The name of a part must be a string, and not empty; got {name!r}.")
-    if kind == "kernel" and isinstance(part, eb.Kernel):
-        return part
-    if kind == "kernel" and _is_function(part):
-        return eb.Kernel.from_distribution(part)
-    if not (isinstance(part, type) and issubclass(part, getattr(eb, row.base))):
+    if _kind(part) != kind or not (kind == "kernel" or isinstance(part, type)):
         raise InputError(f'The {row.noun} "{name}" must be a subclass of eb.{row.base}; got {part!r}.')
     if inspect.isabstract(part):
         lacking = ", ".join(sorted(vars(part)["__abstractmethods__"]))
@@ -53,5 +50,8 @@ def checked(kind: str, name: object, part: Any) -> Any:
     return part
 
 
-def _is_function(part: object) -> bool:
-    return callable(part) and not isinstance(part, type)
+def _kind(part: object) -> str | None:
+    cls = part if isinstance(part, type) else type(part)
+    if issubclass(cls, Part):
+        return cls.part_kind
+    return "kernel" if callable(part) and not isinstance(part, type) else None

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledCounts
     from empbayes.denoising.corrections.moderation import Moderation
     from empbayes.denoising.covariates.bands import Bands
-    from empbayes.denoising.covariates.regression import Regression
-    from empbayes.denoising.covariates.trend import Trend
     from empbayes.denoising.model import PosteriorModel
     from empbayes.fitting.result import Fit
     from empbayes.numerics.link import Link
@@ -24,6 +22,7 @@ if TYPE_CHECKING:
     from empbayes.priors.conditional import ConditionalPrior
     from empbayes.priors.normal_mixture import NormalMixturePrior
     from empbayes.priors.terms import Curve, Terms
+    from empbayes.priors.trend import Regression, Trend
 
 
 def need(condition: object, fault: str) -> None:

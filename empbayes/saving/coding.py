@@ -11,7 +11,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array, frozen
 from empbayes._base.errors import InputError
-from empbayes.fitting import config
+from empbayes.kernels.building import as_kernel
 from empbayes.saving.checks import need
 from empbayes.saving.container import NUMBER
 from empbayes.saving.kernels import Kernels, NamedKernel, OwnKernel
@@ -47,13 +47,13 @@ class Encoder:
         if kind == "json":
             return _as_json(value)
         if kind == "kernel":
-            value = self._kernels.described(config.part("kernel", value))
+            value = self._kernels.described(as_kernel(value))
         return self._record(kind, value)
 
     def _record(self, kind: str, value: Any) -> dict[str, Any]:
         for name in _types(kind):
             record = RECORDS[name]
-            if type(value) in record.classes:  # a subclass would come back without its own behaviour
+            if type(value) is record.cls:  # a subclass would come back without its own behaviour
                 fields = {key: self.encode(own, record.get(value, key)) for key, own in record.fields.items()}
                 return {"type": name, **fields}
         raise InputError(

@@ -14,8 +14,8 @@ from torch.distributions.constraints import Constraint
 from empbayes import registry
 from empbayes._base.errors import InputError
 from empbayes.denoising.corrections.implied_counts import ScaledCounts
-from empbayes.fitting import config
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.building import as_kernel
 from empbayes.kernels.independent import Independent
 from empbayes.registry.options import options_of
 
@@ -48,7 +48,7 @@ class Kernels:
     def given(cls, spec: Any) -> Kernels:
         kernels = cls()
         if spec is not None:
-            kernels._offered = [kernels.described(each) for each in _leaves(config.part("kernel", spec))]
+            kernels._offered = [kernels.described(each) for each in _leaves(as_kernel(spec))]
         return kernels
 
     def described(self, kernel: Kernel) -> Any:
@@ -66,8 +66,7 @@ class Kernels:
     def resolved(self, saved: NamedKernel | OwnKernel) -> Kernel:
         if isinstance(saved, NamedKernel) and saved.name in registry.parts("kernel"):
             self._built.append(saved)
-            kernel: Kernel = registry.build("kernel", {**saved.options, "name": saved.name})
-            return kernel
+            return as_kernel({**saved.options, "name": saved.name})
         if saved not in self._stood_for:
             self._stood_for.append(saved)
         if (index := self._stood_for.index(saved)) >= len(self.own):
@@ -113,7 +112,7 @@ def _named(kernel: Kernel) -> NamedKernel | None:
     options = {key: v.item() if isinstance(v, np.generic) else v for key, v in options.items()}
     if all(v is None or isinstance(v, str | int) or _is_finite(v) for v in options.values()):
         with suppress(InputError):
-            if _alike(registry.build("kernel", {**options, "name": name}), kernel):
+            if _alike(as_kernel({**options, "name": name}), kernel):
                 return NamedKernel(name, options)
     return None
 

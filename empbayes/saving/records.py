@@ -19,23 +19,23 @@ from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledC
 from empbayes.denoising.corrections.moderation import Moderation
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.covariates.bands import Bands
-from empbayes.denoising.covariates.regression import Regression
-from empbayes.denoising.covariates.trend import Trend
 from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.learned import Learned
 from empbayes.denoising.model import PosteriorModel
-from empbayes.fitting.result import Fit, LoadedFit, Outline
+from empbayes.fitting.result import Fit, Outline
 from empbayes.kernels.dataset import Layout
 from empbayes.kernels.independent import Independent
 from empbayes.numerics.box import Box
 from empbayes.numerics.link import Link
-from empbayes.priors.base import DiscretePrior, Prior
-from empbayes.priors.conditional import ConditionalPrior, Trends
+from empbayes.priors.base import Prior
+from empbayes.priors.conditional import ConditionalPrior
+from empbayes.priors.discrete import DiscretePrior
 from empbayes.priors.factor_mixture import FactorMixturePrior
 from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.priors.product import ProductPrior
 from empbayes.priors.shifted import ShiftedPrior
 from empbayes.priors.terms import Curve, Levels, Terms
+from empbayes.priors.trend import Regression, Trend, Trends
 from empbayes.saving import checks
 from empbayes.saving.kernels import NamedKernel, OwnKernel
 from empbayes.solver.loop import Record as Step
@@ -53,7 +53,7 @@ class File(NamedTuple):
 
 
 class Record(NamedTuple):
-    classes: tuple[type, ...]
+    cls: type
     fields: Mapping[str, str]  # each one's kind: [kind] is a list, and kind? may be null
     build: Callable[..., Any]
     holds: Callable[[Any], object]
@@ -72,7 +72,7 @@ def _record(
     **paths: str | Callable[[Any], Any],
 ) -> Record:
     kinds = dict(each.split(": ") for each in fields.split(", "))
-    return Record((cls,), kinds, build or cls, holds, paths)
+    return Record(cls, kinds, build or cls, holds, paths)
 
 
 def _prior(
@@ -86,8 +86,7 @@ def _prior(
 
     def built(kernel: Any, reader: Reader | None, is_location: bool, **own: Any) -> Prior:
         prior: Prior = (build or cls)(**own)
-        prior.kernel, prior.reader, prior.is_location = kernel, reader, is_location
-        return prior
+        return prior.learned_under(kernel, reader, is_location)
 
     return _record(
         cls, f"kernel: kernel?, reader: reader?, is_location: flag, {fields}", holds, built, **paths
@@ -121,8 +120,7 @@ RECORDS = {
         Fit,
         "prior: discrete, log_likelihood: number, history: [step], outline: outline",
         checks.fit,
-        LoadedFit,
-    )._replace(classes=(Fit, LoadedFit)),
+    ),
     "step": _record(
         Step, "iteration: count, seconds: number, loss: number, gap: number, atoms: count, rows: count"
     ),

@@ -8,13 +8,14 @@ import numpy as np
 
 from empbayes._base.arrays import Array, as_floats, check_count, check_size, frozen
 from empbayes._base.errors import InputError, unknown
-from empbayes.fitting import config
 from empbayes.fitting.result import Fit
+from empbayes.fitting.rows_under_prior import RowsUnderPrior
 from empbayes.kernels.base import Kernel
-from empbayes.kernels.dataset import Dataset
-from empbayes.priors.base import DiscretePrior
-from empbayes.priors.bayes import Bayes, RowsUnderPrior
+from empbayes.kernels.building import as_kernel
+from empbayes.kernels.dataset import Dataset, checked_rows
+from empbayes.priors.discrete import DiscretePrior
 from empbayes.simulation.priors import PRIORS
+from empbayes.streaming.source import Piece
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,10 +33,11 @@ class Simulation(RowsUnderPrior):
         """The noise, for `eb.fit(simulation.y, **simulation.arguments)`."""
         return {"kernel": self.kernel, **self.columns}
 
-    def _bayes(self, y: Any, columns: Mapping[str, Any]) -> Bayes:
-        if y is None:
-            y, columns = self.y, self.columns
-        return Bayes(Dataset.check(self.kernel, y, None, columns))
+    def _own_rows(self) -> Dataset:
+        return Dataset.check(self.kernel, self.y, None, self.columns)
+
+    def _new_rows(self, arguments: Piece) -> Dataset:
+        return checked_rows(self.kernel, arguments)
 
     def __repr__(self) -> str:
         noise = f"{type(self.kernel).__name__}({', '.join(self.columns)})"
@@ -74,7 +76,7 @@ def simulate(
     given = {name: values for name, values in columns.items() if values is not None}
     if kernel is None:
         kernel, given = "normal", given or dict(usual)
-    kernel = config.part("kernel", kernel)
+    kernel = as_kernel(kernel)
     noise = {}
     for name, values in given.items():
         if name not in kernel.column_names():

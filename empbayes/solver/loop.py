@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 import time
 from contextlib import closing
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from empbayes._base.progress import GapBar
-from empbayes.priors.base import DiscretePrior
+from empbayes.priors.discrete import DiscretePrior
+from empbayes.solver.method import Method
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
 from empbayes.solver.search.base import BINNED_SHARE, Search
-
-if TYPE_CHECKING:
-    from empbayes.fitting.model import MixingModel
 
 # Under unequal noise, bins are not worth solving further than they are right: on a line, and otherwise.
 ROUGH = 1e-4, 0.1
@@ -40,7 +38,7 @@ class Solved(NamedTuple):
 
 
 class Loop:
-    def __init__(self, model: MixingModel, search: Search, bar: GapBar) -> None:
+    def __init__(self, model: Method, search: Search, bar: GapBar) -> None:
         self._model, self._search, self._bar = model, search, bar
         self._began = time.perf_counter()
         self._iteration = 0

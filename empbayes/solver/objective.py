@@ -12,15 +12,17 @@ import numpy as np
 from empbayes._base.arrays import Array, Index
 from empbayes.numerics.box import Box
 from empbayes.numerics.slopes import Slopes
-from empbayes.priors.base import DiscretePrior
+from empbayes.priors.discrete import DiscretePrior
+from empbayes.registry.kinds import Part
 
 if TYPE_CHECKING:
     from empbayes.solver.problem import Problem
 
 
-class Objective(ABC):
+class Objective(Part, ABC):
     """A convex loss of the prior."""
 
+    part_kind = "objective"
     is_quadratic = False
     overhang = 0.0  # how far beyond the rows, in noise widths, the best atoms may lie
     fewest_to_bin = 1000  # with fewer rows, binning them costs more than it saves
@@ -57,11 +59,6 @@ class Iterate(ABC):
     def sketch(self) -> Iterate:
         """The same prior on far fewer rows, good enough for curvature and for a first look at peaks."""
         return self
-
-    @property
-    def close_sketch(self) -> Iterate:
-        """The same on a few times as many rows, to screen the starts of a full search."""
-        return self.sketch
 
     @cached_property
     def atom_heights(self) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 from empbayes._base.arrays import Array, Index
 from empbayes._base.threads import in_parallel
 from empbayes.data.rows import Rows
-from empbayes.numerics.cells import cell_labels
+from empbayes.kernels.capabilities import known_locations
+from empbayes.numerics.cells import cell_labels, typical
 
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
@@ -31,7 +32,7 @@ def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Ind
     if len(rows) <= 2 * SMALL_BLOCK:
         return [slice(None)], False
     dimension = 1
-    if located := rows.located or kernel.locate(rows):
+    if located := known_locations(kernel, rows):
         centres, widths = (np.ascontiguousarray(part.T) / typical(located[1])[:, None] for part in located)
         spans, dimension = np.ptp(centres, axis=1), len(centres)
         if spans.max() > COMPACT_SPAN or np.log1p(spans).sum() > np.log(COMPACT_VOLUME):
@@ -80,9 +81,3 @@ def _halved(positions: Array, members: Index, size: int) -> list[Index]:
     middle = len(members) // 2
     members = members[np.argpartition(positions[sample.std(axis=1).argmax(), members], middle)]
     return _halved(positions, members[:middle], size) + _halved(positions, members[middle:], size)
-
-
-def typical(values: Array) -> Array:
-    """A median of each column, from a few hundred evenly spaced rows."""
-    sample = np.sort(values[:: 1 + len(values) // 512], axis=0)
-    return np.asarray(sample[(len(sample) - 1) // 2])

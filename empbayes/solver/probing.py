@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from empbayes._base.arrays import Array
-from empbayes.kernels.likelihood import Evaluator, inset
+from empbayes.kernels.evaluator import Evaluator
 from empbayes.kernels.locating import profile
-from empbayes.numerics.box import Box
+from empbayes.numerics.box import Box, inset
 
 if TYPE_CHECKING:
     from empbayes.solver.problem import Problem

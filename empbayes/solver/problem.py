@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
 
 from empbayes._base.arrays import Array, Index
+from empbayes.data.compression import Accuracy, compress
 from empbayes.data.rows import Rows, joined
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.capabilities import geometry_of
 from empbayes.kernels.locating import located
 from empbayes.numerics.box import Box
-from empbayes.numerics.cells import cell_coordinates, cell_labels, distinct_labels, one_of_each
-from empbayes.priors.base import DiscretePrior
+from empbayes.numerics.cells import cell_coordinates, cell_labels, distinct_labels, one_of_each, typical
+from empbayes.priors.discrete import DiscretePrior
+from empbayes.solver.block_passes import BlockPasses
 from empbayes.solver.objective import Iterate, Objective
-from empbayes.solver.partition import typical
 from empbayes.solver.passes import Passes
 from empbayes.solver.probing import is_smooth
 
@@ -37,14 +38,12 @@ class Problem:
         device: torch.device,
         rng: np.random.Generator,
     ) -> None:
-        rows = replace(
-            rows, located=rows.located or kernel.locate(rows) or located(kernel, rows, box, device)
-        )
+        rows, self.geometry = located(kernel, rows, box, device), geometry_of(kernel)
         self.kernel, self.objective, self.rows = kernel, objective, rows
         self.device, self.rng = device, rng
         self.count = len(rows)  # of the rows that the passes are exact for, which may be more than are held
         centres, self.widths = rows.centres, rows.widths
-        self.centres = kernel.confine(rows, centres, box)
+        self.centres = self.geometry.confine(rows, centres, box)
         self.dimension = centres.shape[1]
         self.unit = typical(self.widths)
         self.bounds = box  # the user's; the objective may keep its own atoms closer
@@ -57,7 +56,7 @@ class Problem:
 
     @cached_property
     def passes(self) -> Passes:
-        return Passes(self.kernel, self.rows, self.device, self.is_stand_in)
+        return BlockPasses(self.kernel, self.rows, self.device, self.is_stand_in)
 
     @cached_property
     def at(self) -> Callable[[DiscretePrior], Iterate]:
@@ -67,15 +66,18 @@ class Problem:
     @cached_property
     def binned(self) -> Problem:
         """The same problem on far fewer rows; itself if the kernel cannot bin them."""
-        rows = self.kernel.binned(self.rows) if len(self.rows) >= self.objective.fewest_to_bin else None
+        rows = self._compressed(self.rows) if len(self.rows) >= self.objective.fewest_to_bin else None
         return self if rows is None else self.on(rows)
+
+    def _compressed(self, rows: Rows) -> Rows | None:
+        return compress(rows, Accuracy.COARSE, self.kernel)
 
     def bin_twice(self) -> None:
         """For a solver that ends on these rows: find fine bins, and make `binned` from those."""
-        if (rows := self.kernel.finely_binned(self.rows)) is None:
+        if (rows := compress(self.rows, Accuracy.FINE, self.kernel)) is None:
             return
         fine = self.on(rows)
-        if (coarse := self.kernel.binned(fine.rows)) is not None:
+        if (coarse := self._compressed(fine.rows)) is not None:
             self.finely_binned = fine
             self.binned = fine.binned = self.on(coarse)
 
@@ -84,7 +86,7 @@ class Problem:
         if self._apart is None:
             alone = np.zeros(len(self.rows), bool)
             alone[singles()] = True
-            bins = self.kernel.binned(self.rows.take(~alone)) if alone.any() else None
+            bins = self._compressed(self.rows.take(~alone)) if alone.any() else None
             self._apart = self.binned if bins is None else self.on(joined([bins, self.rows.take(alone)]))
         return self._apart
 

@@ -8,14 +8,16 @@ import numpy as np
 from empbayes._base.arrays import Array, as_floats, check_count, refuse
 from empbayes._base.errors import InputError
 from empbayes.numerics.box import Box
+from empbayes.registry.kinds import Part
 from empbayes.solver.problem import Problem
 
 MAX_CANDIDATES = 1_000_000
 
 
-class AtomStrategy(ABC):
+class AtomStrategy(Part, ABC):
     """Atoms stay on the strategy's candidates or, if it is `free`, start there and go anywhere."""
 
+    part_kind = "atoms"
     free = False
 
     @abstractmethod

@@ -105,3 +105,12 @@ def _copied(values: Any, start: int, stop: int) -> Any:
         part = part.copy()
         mapped.base.madvise(mmap.MADV_DONTNEED)
     return part
+
+
+def first_row(piece: Piece) -> Piece:
+    def first(name: str, values: Any) -> Any:
+        if isinstance(values, dict):
+            return {column: part[:1] for column, part in values.items()}
+        return values[:1] if has_rows(name, values) else values
+
+    return {name: first(name, values) for name, values in piece.items()}

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from empbayes.data.collapsing import collapsed
+from empbayes.data.compression import Accuracy, compress
 from empbayes.data.rows import Rows, joined
 from empbayes.data.sampling import sampled
 from empbayes.kernels.base import Kernel
-from empbayes.numerics.cells import cell_coordinates, cell_labels
-from empbayes.solver.partition import typical
+from empbayes.kernels.capabilities import known_locations
+from empbayes.numerics.cells import cell_coordinates, cell_labels, typical
 
 MOST_ROWS = 50_000
 
@@ -23,8 +24,8 @@ class StandIn(NamedTuple):
 
 def shrunk(kernel: Kernel, rows: Rows, seed: int) -> StandIn:
     """Located rows, binned and then, if they are still too many, sampled."""
-    if rows.located and (binned := kernel.binned(rows)) is not None:
-        rows = replace(binned, located=binned.located or kernel.locate(binned))
+    if rows.located and (binned := compress(rows, Accuracy.COARSE, kernel)) is not None:
+        rows = replace(binned, located=known_locations(kernel, binned))
     if len(rows) <= MOST_ROWS:
         return StandIn(rows)
     return StandIn(_sampled(rows, np.random.default_rng([seed, len(rows)])), is_sample=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from empbayes.kernels.base import Kernel
-from empbayes.kernels.dataset import Layout, check_total_weight, nothing_left
+from empbayes.kernels.dataset import Layout, check_coordinates, check_total_weight, nothing_left
 from empbayes.numerics.box import Box
+from empbayes.solver.setup import Setup
 from empbayes.streaming.coreset import StandIn, merged, shrunk
-from empbayes.streaming.pieces import Setup
 from empbayes.streaming.source import Piece, Source
 
 
@@ -32,7 +32,7 @@ class Census:
         if census.stand_in is None:
             raise nothing_left(census.left_out)
         check_total_weight(census.weight)
-        census.kernel.check_together(census.stand_in.rows)
+        check_coordinates(census.kernel, census.stand_in.rows)
         return census
 
 

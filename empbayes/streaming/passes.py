@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NoReturn
 
@@ -14,10 +14,10 @@ from empbayes._base.arrays import Array, Index
 from empbayes._base.errors import InputError
 from empbayes.data.rows import Rows, joined
 from empbayes.numerics.slopes import Slopes
-from empbayes.priors.base import DiscretePrior
+from empbayes.priors.discrete import DiscretePrior
 from empbayes.solver.passes import Passes
 from empbayes.solver.problem import Problem
-from empbayes.streaming.pieces import Setup
+from empbayes.solver.setup import Setup
 from empbayes.streaming.source import Piece, Source
 
 
@@ -27,7 +27,6 @@ class Call:
 
     name: str
     arguments: tuple[Any, ...] | None = None  # None for a property
-    options: dict[str, Any] = field(default_factory=dict)
 
     def on(self, passes: Passes) -> Any:
         def value(argument: Any) -> Any:
@@ -36,7 +35,7 @@ class Call:
         member = getattr(passes, self.name)
         if self.arguments is None:
             return member
-        return member(*map(value, self.arguments), **{name: value(v) for name, v in self.options.items()})
+        return member(*map(value, self.arguments))
 
 
 class StreamedPasses:
@@ -47,54 +46,54 @@ class StreamedPasses:
     def __init__(self, source: Source, setup: Setup, weight: float, admit: Callable[[Rows], Index]) -> None:
         self._source, self._setup, self._weight, self._admit = source, setup, weight, admit
         self._marginals: Callable[..., Call] = lru_cache(maxsize=8)(_log_marginal)
-        self.mean: Callable[[Call], float] = lru_cache(maxsize=8)(self._mean)
+        self._kept_means = lru_cache(maxsize=8)(partial(self._means, "mean"))
 
     def over_pieces(self, work: Callable[[Problem], Any], combine: Callable[[list[Any]], Any]) -> Any:
         return self._source.total(partial(_on_piece, self._setup, work), combine)
 
-    def _means(self, name: str, *arguments: Any, **options: Any) -> list[Array]:
-        sums = self.over_pieces(partial(_sums, Call(name, arguments, options)), _added)
+    def _means(self, name: str, *arguments: Any) -> list[Array]:
+        sums = self.over_pieces(partial(_sums, Call(name, arguments)), _added)
         return [total / self._weight for total in sums]
 
-    def log_marginal(self, prior: DiscretePrior, **options: Any) -> Call:
-        return self._marginals(prior, **options)
+    def log_marginal(self, prior: DiscretePrior) -> Call:
+        return self._marginals(prior)
 
     def each(self, function: Callable[..., Tensor], *per_row: Call) -> Call:
         return Call("each", (function, *per_row))
 
-    def _mean(self, per_row: Call) -> float:
-        return float(self._means("mean", per_row)[0])
+    def mean(self, per_row: Call) -> float:
+        return float(self._kept_means(per_row)[0])
 
-    def heights(self, points: Array, *arguments: Any, **options: Any) -> Array:
-        return self._means("heights", points, *arguments, **options)[0]
+    def heights(self, points: Array, log_divisor: Call) -> Array:
+        return self._means("heights", points, log_divisor)[0]
 
-    def slopes(self, points: Array, *arguments: Any, **options: Any) -> Slopes:
-        value, gradient, hessian, precision = self._means("slopes", points, *arguments, **options)
+    def slopes(self, points: Array, log_divisor: Call, exact: bool = True) -> Slopes:
+        value, gradient, hessian, precision = self._means("slopes", points, log_divisor, exact)
         return Slopes(value, gradient, hessian, precision / value[:, None, None])
 
-    def gram(self, points: Array, *arguments: Any, **options: Any) -> tuple[Array, Array]:
-        heights, gram = self._means("gram", points, *arguments, **options)
+    def gram(self, points: Array, directions: Array, log_divisor: Call) -> tuple[Array, Array]:
+        heights, gram = self._means("gram", points, directions, log_divisor)
         return heights, gram
 
-    def largest(self, per_row: Call, count: int, **options: Any) -> tuple[Index, Array]:
+    def largest(self, per_row: Call, count: int) -> tuple[Index, Array]:
         if count < 1:
             return np.empty(0, np.intp), np.empty(0)
-        work = partial(_largest, Call("largest", (per_row, count), options))
+        work = partial(_largest, Call("largest", (per_row, count)))
         rows, scores = self.over_pieces(work, partial(_best, count))
         index = self._admit(rows)
         return index, scores[: len(index)] / self._weight
 
-    def summits(self, *arguments: Any) -> None:
+    def summits(self, atoms: int, least: float, log_divisor: Call) -> None:
         """No piece knows the heights of the whole."""
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise InputError("This backend or objective needs a value for each row in memory. Use the defaults.")
 
-    matrices = gather = posterior_mean = _refuse
+    matrices = gather = _refuse
 
 
-def _log_marginal(prior: DiscretePrior, **options: Any) -> Call:
-    return Call("log_marginal", (DiscretePrior.on(prior.points, prior.weights),), options)
+def _log_marginal(prior: DiscretePrior) -> Call:
+    return Call("log_marginal", (DiscretePrior.on(prior.points, prior.weights),))
 
 
 def _on_piece(setup: Setup, work: Callable[[Problem], Any], piece: Piece) -> Any:

@@ -4,19 +4,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
 from empbayes._base.arrays import Index
-from empbayes._base.errors import InputError, KernelFault, RowError
+from empbayes._base.errors import InputError, RowError
 from empbayes.data.rows import Rows, joined
-from empbayes.solver.passes import Passes
+from empbayes.kernels.evaluator import KernelFault
 from empbayes.solver.problem import Problem
+from empbayes.solver.setup import Setup
 from empbayes.streaming.coreset import distinct
 from empbayes.streaming.first_pass import Census
 from empbayes.streaming.passes import StreamedPasses
-from empbayes.streaming.pieces import Setup
 from empbayes.streaming.source import Piece, Source
 
 GUESTS = 6000
@@ -24,6 +23,8 @@ GUESTS = 6000
 
 class StreamedProblem(Problem):
     """`rows` is the stand-in and then some places for guests: true rows that a search wants to start from."""
+
+    passes: StreamedPasses
 
     def __init__(self, source: Source, setup: Setup, census: Census) -> None:
         assert census.stand_in is not None
@@ -34,8 +35,8 @@ class StreamedProblem(Problem):
         places = replace(places, weights=np.full(len(places), census.lightest / len(places)))
         super().__init__(kernel, objective, joined([near.rows, places]), box, device, rng)
         self._first_guest, self.count = len(near.rows), census.rows
-        self.streamed = StreamedPasses(source, setup, census.weight, self._admit)
-        self.passes, self.binned = cast(Passes, self.streamed), self.on(near.binned.rows)
+        self.passes = StreamedPasses(source, setup, census.weight, self._admit)
+        self.binned = self.on(near.binned.rows)
         # A sample that was drawn before any prior was known lacks the rows that light atoms rest on.
         self.has_sketch = not census.stand_in.is_sample
 
@@ -48,7 +49,7 @@ class StreamedProblem(Problem):
         guests, rows = guests.take(slice(len(index))), self.rows
         pairs = [(rows.y, guests.y), (rows.centres, guests.centres), (rows.widths, guests.widths)]
         pairs += [(rows.columns[name], new) for name, new in guests.columns.items() if name in rows.columns]
-        pairs += [(self.centres, self.kernel.confine(guests, guests.centres, self.bounds))]
+        pairs += [(self.centres, self.geometry.confine(guests, guests.centres, self.bounds))]
         for values, new in pairs:
             if len(values) == len(rows):
                 values[index] = new

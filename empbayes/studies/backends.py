@@ -68,4 +68,5 @@ def _fit(y: Any, **options: Any) -> eb.Fit:
     try:
         return eb.fit(y, **options)
     except eb.ConvergenceError as error:
-        return error.fit
+        best: eb.Fit = error.fit
+        return best

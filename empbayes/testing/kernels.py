@@ -11,13 +11,13 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array, as_floats
 from empbayes._base.errors import InputError
-from empbayes.fitting import config
 from empbayes.fitting.model import MixingModel
 from empbayes.fitting.result import Fit
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
-from empbayes.kernels.likelihood import Evaluator
-from empbayes.priors.base import DiscretePrior
+from empbayes.kernels.evaluator import Evaluator
+from empbayes.priors.discrete import DiscretePrior
 from empbayes.testing.faults import blamed, require
 from empbayes.testing.masses import Masses, integrated, summed
 
@@ -41,7 +41,7 @@ def check_kernel(kernel: Any, theta: Any, *, y: Any = None, normalised: bool = T
     The mass is summed or integrated over the y that the kernel's `check` accepts.
     """
     with blamed("Building the kernel"):
-        kernel = config.part("kernel", kernel)
+        kernel = as_kernel(kernel)
     thetas = np.atleast_1d(as_floats("theta", theta))
     given = {name: as_floats(name, values) for name, values in columns.items()}
     for name, values in given.items():

@@ -13,6 +13,7 @@ from scipy import optimize, special, stats
 import empbayes as eb
 from empbayes.certificate import chebyshev
 from empbayes.certificate.chebyshev import NODES, ORDER
+from empbayes.certificate.entry import enclosure_of
 
 NORMAL = ["line", "plane", "correlated", "space", "correlated space"]
 COUNTS = [(name, cut) for name in ("poisson", "binomial", "negative_binomial") for cut in (False, True)]
@@ -96,7 +97,7 @@ def test_counts_match_a_dense_grid(name, truncated):
 def _check_enclosure(rows, low, high, rng):
     """Each row's maximum and interpolation error along a random line through each axis of one box."""
     data = eb.fit(**rows, max_iter=0).data
-    enclosure, every = data.kernel.enclosure(data.to_fit(), torch.device("cpu")), slice(None)
+    enclosure, every = enclosure_of(data.kernel, data.to_fit(), torch.device("cpu")), slice(None)
     along = np.linspace(-1, 1, 101)
     interpolate = chebvander(along, ORDER - 1) @ np.linalg.inv(chebvander(NODES, ORDER - 1))
     corners = torch.tensor(low), torch.tensor(high)

@@ -172,6 +172,15 @@ def test_quadrature_is_accurate_for_precise_and_vague_rows(kernel, noise, column
     np.testing.assert_allclose(found, [exact(v) for v in y.tolist()], atol=tolerance)
 
 
+def test_a_shift_moves_the_log_rate_of_a_prior_with_bounds():
+    y, prior = torch.tensor([0.0, 4, 15]).double(), line((1, 3))
+    shifted = eb.pyro.marginal(prior, kernel="poisson", shift=torch.tensor(0.9).double())
+    theta = np.linspace(1, 3, 4001)
+    density = prior.to_pyro(torch.float64).log_prob(torch.tensor(theta)).exp().numpy()
+    expected = np.trapezoid(density * stats.poisson.pmf(y[:, None], theta * np.exp(0.9)), theta)
+    np.testing.assert_allclose(shifted.log_prob(y), np.log(expected), atol=1e-4)
+
+
 def fitted_rows():
     rng = np.random.default_rng(0)
     y, se, counts = rng.normal(0, 2, (60, 2)), rng.uniform(0.5, 1, (60, 2)), rng.integers(0, 9, (60, 2))
@@ -242,7 +251,6 @@ def test_the_default_dtype_and_a_device_are_followed():
         (lambda: eb.pyro.marginal(ATOMS, se=[1, 1, 1]).log_prob(torch.zeros(2)), "does not fit"),
         (lambda: eb.pyro.marginal(PLANE_ATOMS, se=[1, 1, 1]), "must end in"),
         (lambda: eb.pyro.marginal(line(), kernel="poisson"), "outside the kernel's support"),
-        (lambda: eb.pyro.marginal(line((1, 3)), kernel="poisson", shift=1), "without bounds"),
     ],
 )
 def test_refusals(work, message):
@@ -269,5 +277,5 @@ def test_a_marginal_of_counts_is_the_same_in_blocks(monkeypatch):
         return (values := marginal.log_prob(y)), torch.autograd.grad(values.sum(), shift)[0]
 
     whole = slopes()
-    monkeypatch.setattr("empbayes.pyro.mixture_effect.BLOCK_PAIRS", 32)
+    monkeypatch.setattr("empbayes.pyro.marginal_distribution.BLOCK_NUMBERS", 2000)
     torch.testing.assert_close(slopes(), whole)

@@ -74,7 +74,7 @@ def assert_exact(prior, y, tolerance=1e-9, **noise):
 def test_the_marginal_agrees_with_the_posterior(name, noise):
     if "product" in name and noise in ("one cov", "own cov", "corr with gaps"):
         with pytest.raises(eb.InputError, match="correlated noise"):
-            eb.pyro.marginal(PRIORS[name], **NOISES[noise])
+            eb.pyro.marginal(PRIORS[name], **NOISES[noise]).log_prob(torch.tensor(Y))
     else:
         assert_exact(PRIORS[name], Y, **NOISES[noise])
 
@@ -123,7 +123,7 @@ def test_each_row_of_a_shifted_prior_is_its_own_distribution(base):
     assert d.support.check(draws).all()
     assert ((draws.mean(0) - d.mean).abs() < 4.5 * (d.variance / 2000).sqrt()).all()
     for row in (0, ROWS - 1):
-        own = prior.part(slice(row, row + 1), ROWS).to_pyro(torch.float64)
+        own = prior.part(slice(row, row + 1)).to_pyro(torch.float64)
         torch.testing.assert_close(d.log_prob(draws)[:, row], own.log_prob(draws[:, row]))
         torch.testing.assert_close(d.variance[row], own.variance)
         if not base.shape:
@@ -220,8 +220,14 @@ def test_noise_is_learned_only_if_the_prior_does_not_depend_on_it():
         (shifted(WITH_NULL).to_pyro, "eb.pyro.observe"),
         (ProductPrior([ATOMS] * 20).to_pyro, "too many to enumerate"),
         (eb.ShiftedPrior(ATOMS, [0, 1e9], 1).to_pyro, "float64"),
-        (lambda: eb.pyro.marginal(FACTORS, kernel="student_t", se=1, df=4), "only kernel"),
-        (lambda: eb.pyro.marginal(shifted(RATE), kernel="poisson"), "additive"),
+        (
+            lambda: eb.pyro.marginal(FACTORS, kernel="student_t", se=1, df=4).log_prob(torch.tensor(Y)),
+            "needs normal noise",
+        ),
+        (
+            lambda: eb.pyro.marginal(eb.ShiftedPrior(RATE, 1, 2), kernel="poisson").log_prob(torch.ones(2)),
+            "additive",
+        ),
         (lambda: eb.pyro.marginal(shifted(SMOOTH), se=[1, 1]), "rows of shapes"),
         (lambda: eb.pyro.marginal(FACTORS).log_prob(Y), "needs se"),
         (lambda: eb.pyro.marginal(SPARSE, se=-1).log_prob(Y), "negative"),

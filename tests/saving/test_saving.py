@@ -20,6 +20,7 @@ from empbayes.saving import container, read, save
 from empbayes.saving.records import RECORDS
 
 SAVED = Path(__file__).parents[1] / "saved"
+BY_QUADRATURE = "bounds", "count_pairs", "implied_counts", "moderation", "prior_alone"
 KEPT = sorted(SAVED.glob("v*/*.ebm"))
 cases = runpy.run_path(str(SAVED / "cases.py"))
 learned, new_rows, figures = functools.cache(cases["learned"]), cases["new_rows"], cases["figures"]
@@ -83,7 +84,11 @@ def test_kept_files_still_give_their_posteriors(file):
         assert repr(each)
         found = figures(each, notes["rows"])
         for name, values in expected.items():
-            np.testing.assert_allclose(found[name], values, rtol=1e-6, atol=1e-7, err_msg=name)
+            # A density by quadrature was saved with the accuracy that the manual states, and is now finer.
+            rough = name == "log_density" and file.stem in BY_QUADRATURE
+            np.testing.assert_allclose(
+                found[name], values, rtol=1e-6, atol=2e-3 if rough else 1e-7, err_msg=name
+            )
 
 
 def test_every_family_kernel_and_record_has_a_kept_file():

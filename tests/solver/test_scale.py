@@ -9,8 +9,9 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 import empbayes as eb
+from empbayes.data.compression import Accuracy, compress
 from empbayes.data.sampling import sampled
-from empbayes.solver.passes import Passes
+from empbayes.solver.block_passes import BlockPasses
 from empbayes_backends.elimination import Elimination
 from empbayes_plugins.kernels.normal import Normal
 from empbayes_plugins.kernels.normal.lattice_block import LatticeBlock
@@ -46,7 +47,7 @@ def test_condensed_rows_keep_the_likelihood_and_the_gap(referee, kind):
     rows["y"][:2] = [-1e4, 104] if kind == "outliers" else rows["y"][:2]
     rows["y"][::50] = rows["y"][::50].round(1 if kind == "rounded" else 15)
     fit = eb.fit(**rows)
-    assert len(fit.data.kernel.condensed(fit.data.rows)) < 8000
+    assert len(compress(fit.data.rows, Accuracy.EXACT, Normal())) < 8000
     mean = fit.log_likelihood / np.sum(rows.get("weights", 40_000))
     assert abs(mean - referee.mean_log_likelihood(rows, fit.prior.atoms, fit.prior.weights)) < 1e-10
     assert fit.certify(tol=1e-7) < 1.2e-6
@@ -73,7 +74,8 @@ def test_bins_stay_near_their_rows_under_very_uneven_weights(seed):
     rng = np.random.default_rng(seed)
     y, se = rng.standard_t(2, (80_000, 1)), rng.uniform(0.9, 1.1, (80_000, 1))
     rows = eb.Rows(y, {"se": se}, 10 ** rng.uniform(-30, 0, 80_000), located=(y, se))
-    for bins in Normal().binned(rows), Normal().finely_binned(rows):
+    for accuracy in Accuracy.COARSE, Accuracy.FINE:
+        bins = compress(rows, accuracy, Normal())
         assert np.abs(np.log(bins.columns["se"])).max() < 0.6
 
 
@@ -91,7 +93,7 @@ def test_a_sample_keeps_needed_rows_and_is_unbiased():
 @pytest.mark.parametrize(("name", "atoms"), [("circle_correlated", "adaptive"), ("clusters_5d", "exemplars")])
 def test_curvature_from_a_sample_reaches_the_same_optimum(workloads, monkeypatch, name, atoms):
     rows = workloads.make(name, 5000, 3)[0]
-    monkeypatch.setattr(Normal, "binned", lambda *_: None)
+    monkeypatch.setattr(Normal, "compress", lambda *_: None)
     plain = eb.fit(**rows, atoms=atoms)
     monkeypatch.setattr("empbayes_plugins.objectives.likelihood.FEWEST_SKETCHED", 1000)
     monkeypatch.setattr("empbayes_plugins.objectives.likelihood.ROWS_PER_ATOM", 5)
@@ -104,7 +106,7 @@ def test_curvature_from_a_sample_reaches_the_same_optimum(workloads, monkeypatch
 
 def passes_over(y, se):
     rows = Normal().check(y, {"se": se})
-    return Passes(Normal(), replace(rows, located=Normal().locate(rows)), torch.device("cpu"))
+    return BlockPasses(Normal(), replace(rows, located=Normal().locate(rows)), torch.device("cpu"))
 
 
 def plain_slopes(y, se, points, log_marginal):
@@ -118,7 +120,7 @@ def plain_slopes(y, se, points, log_marginal):
 @pytest.fixture
 def small_fields(monkeypatch):
     monkeypatch.setattr("empbayes.solver.partition.FEWEST_FOR_CLASSES", 0)
-    monkeypatch.setattr("empbayes.solver.passes.FEWEST_FOR_FIELD", 10)
+    monkeypatch.setattr("empbayes.solver.block_passes.FEWEST_FOR_FIELD", 10)
     monkeypatch.setattr("empbayes_plugins.kernels.normal.gauss_transform.NODES_PER_ROW", 1000)
 
 
@@ -169,8 +171,8 @@ def test_a_field_lists_a_peak_that_only_rare_rows_make(small_fields):
 
 def test_a_fit_through_a_field_satisfies_the_referee(small_fields, referee, monkeypatch):
     y, se, theta = cloud()
-    rows, summits, listed = {"y": y - [0, 0.6] * theta, "se": se}, Passes.summits, []
-    monkeypatch.setattr(Passes, "summits", lambda *given: listed.append(summits(*given)) or listed[-1])
+    rows, summits, listed = {"y": y - [0, 0.6] * theta, "se": se}, BlockPasses.summits, []
+    monkeypatch.setattr(BlockPasses, "summits", lambda *given: listed.append(summits(*given)) or listed[-1])
     fit = eb.fit(**rows)
     assert listed[-1] is not None
     mean = referee.mean_log_likelihood(rows, fit.prior.atoms, fit.prior.weights)

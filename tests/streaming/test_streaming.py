@@ -16,7 +16,6 @@ from scipy.stats import norm
 
 import empbayes as eb
 from empbayes.cli import main
-from empbayes.fitting.streamed import StreamedFit
 from empbayes.streaming import coreset as stand_in
 from empbayes.streaming import source
 from empbayes.streaming.passes import StreamedPasses
@@ -58,7 +57,7 @@ def cluster():
 
 
 def assert_same(fit, other):
-    assert isinstance(fit, StreamedFit)
+    assert isinstance(fit.rows, source.Source)
     assert fit.converged
     assert fit.outline == other.outline
     assert fit.log_likelihood == pytest.approx(other.log_likelihood, abs=1e-6 * other.outline.weight)
@@ -107,7 +106,7 @@ GAPS = np.where(np.arange(ROWS) < 4100, np.nan, Y)
 )
 def test_other_rows_and_models(mapped, y, arguments):
     fit, other = eb.fit(mapped(y), **arguments), eb.fit(y, **arguments)
-    assert isinstance(fit, StreamedFit)
+    assert isinstance(fit.rows, source.Source)
     assert fit.outline == other.outline
     assert fit.loss == pytest.approx(other.loss, abs=fit.outline.tol)
     noise = {name: arguments[name] for name in {"se"} & {*arguments}}

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from empbayes._base.arrays import Array
+from empbayes.numerics.weights import em_weights
 
 SPACING, MOST_NODES = 0.05, 400  # in the log variance
 EM_STEPS, EM_ROWS = 40, 4000
@@ -55,10 +56,8 @@ class Moderation:
             order[(edges + np.append(edges[1:], len(order))) // 2],
             np.add.reduceat(weights[order], edges),
         )
-        likelihoods, found = np.exp(_log_likelihoods(logs[rows], half[rows], lattice)), start
-        for _ in range(EM_STEPS):
-            found = found * (counts / (likelihoods @ found) @ likelihoods) + MADE_UP_ROWS * start
-            found /= found.sum()
+        likelihoods = np.exp(_log_likelihoods(logs[rows], half[rows], lattice)).T
+        found = em_weights(likelihoods, counts, EM_STEPS, MADE_UP_ROWS * start, start)
         return cls(2 * shape, float(np.exp(centre)), lattice, found, least)
 
     def applied(self, se: Array, df: Array) -> tuple[Array, Array]:

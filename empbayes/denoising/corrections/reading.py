@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from empbayes import registry
 from empbayes._base.arrays import Array, as_floats, per_row, refuse
 from empbayes._base.errors import InputError
 from empbayes.data.covariates import Covariates
@@ -16,8 +15,9 @@ from empbayes.denoising.corrections.empirical_null import EmpiricalNull
 from empbayes.denoising.corrections.from_y import Origin, origin
 from empbayes.denoising.corrections.implied_counts import ImpliedCounts
 from empbayes.denoising.corrections.moderation import Moderation
-from empbayes.fitting import config
 from empbayes.kernels.base import Kernel
+from empbayes.kernels.building import as_kernel
+from empbayes.kernels.capabilities import NormalNoise
 from empbayes.kernels.dataset import Dataset
 
 ROWS_TO_NOTICE = 4000
@@ -58,7 +58,7 @@ class Reader:
 
     def noticing_counts(self, data: Dataset, repair: bool) -> Reader:
         """With what the rows show about errors computed from y and, if `repair`, about small counts."""
-        if self.corrects or registry.name_of("kernel", self.kernel) != "normal":
+        if self.corrects or not isinstance(self.kernel, NormalNoise):
             return self
         if len(data.rows.columns["se"]) == 1:
             return self
@@ -96,7 +96,7 @@ class Reader:
         if not self.corrects:
             return Dataset.check(self.kernel, y, weights, columns, keywords)
         data, arguments = self.corrected(y, weights, columns, keywords)
-        kernel, values = config.part("kernel", arguments.pop("kernel")), arguments.pop("y")
+        kernel, values = as_kernel(arguments.pop("kernel")), arguments.pop("y")
         return replace(Dataset.check(kernel, values, data.rows.weights, arguments), labels=data.labels)
 
     def corrected(
@@ -118,7 +118,7 @@ class Reader:
                     f"y has {se.shape[1]} coordinate(s), but the prior has {len(self.moderation)}."
                 )
             found = [each.applied(*pair) for each, *pair in zip(self.moderation, se.T, df.T, strict=True)]
-            kernel, (se, noise["df"]) = config.part("kernel", "student_t"), np.transpose(found, (1, 2, 0))
+            kernel, (se, noise["df"]) = as_kernel("student_t"), np.transpose(found, (1, 2, 0))
         if self.empirical_null is not None:
             values, se = self.empirical_null.applied(values, se)
         arrays = {"y": values, "se": se, **noise}
@@ -134,7 +134,7 @@ def _could_be_counts(data: Dataset, top: float) -> bool:
 
 
 def _has_estimated_errors(kernel: Kernel, columns: Mapping[str, Any]) -> bool:
-    return columns.get("df") is not None and registry.name_of("kernel", kernel) == "normal"
+    return columns.get("df") is not None and isinstance(kernel, NormalNoise)
 
 
 def _plain(
@@ -143,7 +143,7 @@ def _plain(
     """The checked rows, and their y, se and df as (rows, d)."""
     noise = {name: values for name, values in columns.items() if name != "df" and values is not None}
     data = Dataset.check(kernel, y, weights, noise, keywords)
-    if set(noise) != {"se"} or registry.name_of("kernel", kernel) != "normal":
+    if set(noise) != {"se"} or not isinstance(kernel, NormalNoise):
         raise InputError('df and null="empirical" take the normal kernel with se, and neither cov nor corr.')
     data.labels.check_order("df", columns.get("df"))
     values, se = as_floats("y", y), as_floats("se", noise["se"])

@@ -17,7 +17,7 @@ from empbayes.denoising.work import Work
 from empbayes.kernels.dataset import Dataset
 from empbayes.priors.base import Prior
 from empbayes.priors.conditional import values_and_errors
-from empbayes.priors.posteriors import Updated
+from empbayes.priors.posteriors import UnderPrior
 
 MOST_BANDS, ROWS_A_BAND = 4, 100
 
@@ -44,10 +44,10 @@ class Bands:
         return cls(cuts, tuple(priors))
 
     def sides(self, data: Dataset, device: torch.device, threads: int | None, null: Array) -> Array:
-        """As `Law.sides`, with each row under its own band's prior."""
+        """As `Posteriors.sides`, with each row under its own band's prior."""
         bands = np.searchsorted(self.cuts, values_and_errors(data)[1][:, 0])
         found = np.empty((3, len(bands), 1))
         for band in np.unique(bands):
             rows = np.flatnonzero(bands == band)
-            found[:, rows] = Updated(self.priors[band], data.take(rows), device, threads).sides(null)
+            found[:, rows] = UnderPrior(self.priors[band], data.take(rows), device, threads).sides(null)
         return found

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from empbayes._base.arrays import Array, Index
+from empbayes.data.rows import Rows
 from empbayes.denoising.covariates.gate import linked
 from empbayes.denoising.covariates.offers import Offer, offers
 from empbayes.denoising.covariates.trend import Looks
@@ -16,8 +17,8 @@ from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.work import Work
 from empbayes.kernels.dataset import Dataset
 from empbayes.priors.conditional import ConditionalPrior, values_and_errors
-from empbayes.priors.posteriors import Updated
-from empbayes.priors.shifted import ShiftedPrior, standardised
+from empbayes.priors.posteriors import UnderPrior
+from empbayes.priors.shifted import ShiftedPrior
 
 PLAIN = "one prior for all"
 GATE_ROWS = 4000
@@ -95,7 +96,7 @@ def _contender(family: PriorFamily, entry: _Entry, work: Work) -> Contender:
             return None
         with work.survey(data, entry.null) as survey:
             prior = family.sketch(survey)
-        return Updated(prior, entry.data.take(test), work.device).log_marginal() - entry.log_stretch[test]
+        return UnderPrior(prior, entry.data.take(test), work.device).log_marginal() - entry.log_stretch[test]
 
     return held_out
 
@@ -107,7 +108,7 @@ def _learned(family: PriorFamily, offer: Offer, entry: _Entry, data: Dataset, wo
     with work.survey(replace(data, rows=standardised(data.rows, *left_out)), entry.null) as survey:
         chosen, scores = family.narrowed(survey)
         base, choice = chosen.learn(survey)
-    base.is_location = True
+    base = base.learned_under(base.kernel, None, True)
     moved = (np.abs(left_out - as_new) > HARMLESS * left_out[1]).any(axis=0)
     own = ShiftedPrior(base, *np.where(moved, left_out, as_new))
     parts = [
@@ -122,3 +123,15 @@ def _learned(family: PriorFamily, offer: Offer, entry: _Entry, data: Dataset, wo
 def _listed(names: tuple[str, ...]) -> str:
     shown = [f"covariate {name}" if name.isdigit() else name for name in names]
     return ", ".join(shown if len(shown) < 6 else [*shown[:4], f"{len(shown) - 4} more"])
+
+
+def standardised(rows: Rows, location: Array, scale: Array) -> Rows:
+    """The same rows as looks at tau. Their noise must be additive, with its size in `se`."""
+    columns = dict(rows.columns)
+    if "se" in columns:
+        columns["se"] = columns["se"] / (scale if columns["se"].ndim == 2 else scale[:, 0])
+    for axis in range(0 if "se" in columns else scale.shape[1]):  # one kernel for each coordinate
+        columns[f"{axis} y"] = (columns[f"{axis} y"] - location[:, axis]) / scale[:, axis]
+        columns[f"{axis} se"] = columns[f"{axis} se"] / scale[:, axis]
+    y = ((rows.y.reshape(len(rows), -1) - location) / scale).reshape(rows.y.shape)
+    return Rows(y, columns, rows.weights, None if rows.known is None else (rows.known - location) / scale)

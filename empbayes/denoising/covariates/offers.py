@@ -9,8 +9,9 @@ import numpy as np
 from empbayes._base.arrays import Array, Index
 from empbayes.denoising.covariates.trend import Form, Looks, fit_trend
 from empbayes.kernels.dataset import Dataset
-from empbayes.priors.conditional import Trends, values_and_errors
+from empbayes.priors.conditional import values_and_errors
 from empbayes.priors.terms import NOISE, Curve, Terms, encodings
+from empbayes.priors.trend import Trends
 
 MOST_ROWS, ROWS_A_LEVEL = 30_000, 100
 

@@ -7,9 +7,10 @@ import numpy as np
 from empbayes import registry
 from empbayes._base.errors import InputError
 from empbayes.denoising.corrections.reading import Reader
+from empbayes.kernels.capabilities import NormalNoise
 from empbayes.kernels.dataset import Dataset
 from empbayes.numerics.box import Box
-from empbayes.priors.conditional import Trends
+from empbayes.priors.trend import Trends
 
 
 def noise_allowed(use_noise: Any, reader: Reader, data: Dataset, box: Box) -> bool | None:
@@ -17,8 +18,9 @@ def noise_allowed(use_noise: Any, reader: Reader, data: Dataset, box: Box) -> bo
     if not isinstance(use_noise, bool | np.bool_ | None):
         raise InputError(f"use_noise must be True, False or None; got {use_noise!r}.")
     asked = "covariates" if data.covariates else "use_noise=True" if use_noise else None
-    if (name := registry.name_of("kernel", reader.kernel)) != "normal":
+    if not isinstance(reader.kernel, NormalNoise):
         if asked:
+            name = registry.name_of("kernel", reader.kernel)
             raise InputError(
                 f'Kernel "{name}" does not take {asked}: only normal noise does. '
                 "Denoise each group on its own, or give estimates with se."

@@ -7,30 +7,11 @@ learned from the other rows, so the leave-one-out fit comes free.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from empbayes._base.arrays import Array, Index
 from empbayes.priors.terms import NOISE, Design, Terms
-
-
-@dataclass(frozen=True)
-class Regression:
-    columns: Index
-    coefficients: Array
-    cov: Array
-    effects: tuple[Array, ...]  # for each grouping, (2, levels + 1): means and variances, a new level's last
-    lost: Array  # for each curve, the variance that a row gains by lacking it
-    uses: tuple[str, ...]
-
-    def predict(self, design: Design) -> tuple[Array, Array]:
-        """The mean, and its variance."""
-        x = design.matrix[:, self.columns]
-        mean, variance = x @ self.coefficients, ((x @ self.cov) * x).sum(axis=1) + design.gaps @ self.lost
-        for effects, codes in zip(self.effects, design.codes, strict=True):
-            mean, variance = mean + effects[0, codes], variance + effects[1, codes]
-        return mean, variance
+from empbayes.priors.trend import Regression
 
 
 class Sweeps:

@@ -6,15 +6,15 @@ residuals are far from normal, m is then refined.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from empbayes._base.arrays import Array
-from empbayes.denoising.covariates.regression import Regression, Sweeps
+from empbayes.denoising.covariates.regression import Sweeps
 from empbayes.denoising.covariates.sharpening import Shape
 from empbayes.priors.terms import Design, Terms
+from empbayes.priors.trend import Regression, Trend
 
 MOST_SWEEPS, FEWEST_TO_SHARPEN = 25, 50
 # Nats that a term must gain. A false slope in the scale does more harm than one in the location.
@@ -33,33 +33,6 @@ class Form(NamedTuple):
     about: float | None  # a fixed location, or None to learn it
     stretches: bool  # whether the scale may vary
     forced: bool  # whether the noise level must be used
-
-
-@dataclass(frozen=True)
-class Trend:
-    """The regressions are of (y − centre) / unit."""
-
-    terms: Terms
-    centre: float
-    unit: float
-    location: Regression | None
-    log_variance: Regression
-    limits: tuple[float, float]  # of the log variance
-
-    @property
-    def uses(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """What the location depends on, and what the scale does."""
-        return self.location.uses if self.location else (), self.log_variance.uses
-
-    def predict(self, design: Design) -> Array:
-        """(2, rows): the location and scale of new rows."""
-        mean = self.location.predict(design) if self.location else (np.zeros(len(design.matrix)),) * 2
-        return self.joined(mean, self.log_variance.predict(design))
-
-    def joined(self, mean: tuple[Array, Array], log_variance: tuple[Array, Array]) -> Array:
-        """The scale takes in what is unsure about both regressions."""
-        variance = np.exp((log_variance[0] + np.minimum(log_variance[1], 1) / 2).clip(*self.limits))
-        return np.stack([self.centre + self.unit * mean[0], self.unit * np.sqrt(variance + mean[1])])
 
 
 def fit_trend(terms: Terms, design: Design, looks: Looks, form: Form) -> tuple[Trend, Array]:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array
 from empbayes.denoising.multivariate.normal_fit import refined
-from empbayes.kernels.normal_noise import Table
+from empbayes.kernels.normal import NormalLikelihood
 from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
 
 FEWEST_ROWS = 3.0  # of a normal that is kept
@@ -19,14 +19,18 @@ class Deconvolved(NamedTuple):
     score: float  # the log-likelihood, less a price for each parameter
 
 
-def started(table: Table, shares: Tensor, overall: Normal, means: int = 1) -> tuple[Array, list[Normal]]:
+def started(
+    table: NormalLikelihood, shares: Tensor, overall: Normal, means: int = 1
+) -> tuple[Array, list[Normal]]:
     """A normal for each group. With `means` of zero they all keep the overall mean."""
     shares, start = _large(table, shares), Normal.diagonal(overall.mean, overall.cov.diagonal())
     normals = [refined(table.weighted(share), start, "factors", 2, means) for share in shares]
     return (shares @ table.weights).cpu().numpy(), normals
 
 
-def deconvolved(table: Table, sizes: Array, normals: list[Normal], steps: int, means: int = 1) -> Deconvolved:
+def deconvolved(
+    table: NormalLikelihood, sizes: Array, normals: list[Normal], steps: int, means: int = 1
+) -> Deconvolved:
     before = -np.inf
     for step in range(steps + 1):
         terms = FactorMixturePrior.of(sizes, normals).log_terms(table)
@@ -44,10 +48,10 @@ def deconvolved(table: Table, sizes: Array, normals: list[Normal], steps: int, m
     return Deconvolved(sizes, normals, value - float(each @ (1 + 0.25 * np.log1p(sizes))))
 
 
-def _is_large(table: Table, shares: Tensor) -> Tensor:
+def _is_large(table: NormalLikelihood, shares: Tensor) -> Tensor:
     sizes = shares @ table.weights
     return sizes >= sizes.max().clamp(max=FEWEST_ROWS)
 
 
-def _large(table: Table, shares: Tensor) -> Tensor:
+def _large(table: NormalLikelihood, shares: Tensor) -> Tensor:
     return shares[_is_large(table, shares)]

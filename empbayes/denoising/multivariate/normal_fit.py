@@ -1,6 +1,6 @@
 """Fit one normal to rows with their own noise, by scoring steps that are each followed by shrinkage.
 
-With p a row's pull and W the mean stiffness, Σ + W⁻¹ (mean(p pᵀ) − W) W⁻¹ is unbiased for the covariance
+With p a row's score and W the mean information, Σ + W⁻¹ (mean(p pᵀ) − W) W⁻¹ is unbiased for the covariance
 under shared noise, whatever Σ it starts from. Unequal noise rescales each entry of that step.
 """
 
@@ -13,7 +13,7 @@ from empbayes._base.arrays import Array
 from empbayes._base.threads import in_parallel
 from empbayes.denoising.multivariate.covariance import Estimate, Form, shrunk
 from empbayes.kernels.gaussian import cost, inverted
-from empbayes.kernels.normal_noise import Table
+from empbayes.kernels.normal import NormalLikelihood
 from empbayes.priors.factor_mixture import Normal
 
 MAX_STEPS = 20
@@ -23,20 +23,26 @@ class Sums(NamedTuple):
     """Over the rows, under one normal."""
 
     log_likelihood: Array
-    pull: Array
-    pulls: Array  # outer products
-    stiffness: Array
-    diagonals: Array  # outer products of the stiffness's diagonal
+    score: Array
+    outer_scores: Array  # outer products
+    information: Array
+    diagonals: Array  # outer products of the information's diagonal
 
 
-def summed(table: Table, normal: Normal) -> Sums:
+def summed(table: NormalLikelihood, normal: Normal) -> Sums:
     pieces = table.pieces(cost(table, normal.factors.shape[1]))
 
     def work(index: int) -> list[Array]:
-        solved, weights = normal.solved(pieces[index]), pieces[index].weights
-        pull, (stiffness, diagonal) = solved.pull[0], solved.stiffness(weights)
+        convolution, weights = normal.convolution(pieces[index]), pieces[index].weights
+        score, (information, diagonal) = convolution.score[0], convolution.total_information(weights)
         pairs = (diagonal.T * (weights if len(diagonal) > 1 else weights.sum())) @ diagonal
-        found = solved.log_marginal[0] @ weights, weights @ pull, (pull.T * weights) @ pull, stiffness, pairs
+        found = (
+            convolution.log_marginal[0] @ weights,
+            weights @ score,
+            (score.T * weights) @ score,
+            information,
+            pairs,
+        )
         return [part.cpu().numpy() for part in found]
 
     return Sums(*(np.sum(parts, axis=0) for parts in zip(*in_parallel(work, len(pieces)), strict=True)))
@@ -48,26 +54,28 @@ def stepped(
     """`means` is how many means these rows pay for. With none, the normal's own stays where it is."""
     cov, dimension = normal.cov, len(normal.mean)
     # A coordinate that no row has seen gets a trace of a row that agrees with the normal.
-    own = sums.stiffness.diagonal()
+    own = sums.information.diagonal()
     unseen = own < 1e-9 / cov.diagonal()
     trace = np.diag(unseen * 0.5 / cov.diagonal())
-    stiffness, pulls = (sums.stiffness + trace) / count, sums.pulls + trace
-    marginal = inverted(torch.from_numpy(stiffness))[0].numpy()
+    information, outer_scores = (sums.information + trace) / count, sums.outer_scores + trace
+    marginal = inverted(torch.from_numpy(information))[0].numpy()
     if means:
-        pulls = pulls - np.outer(sums.pull, sums.pull) / count
-    own = stiffness.diagonal()
+        outer_scores = outer_scores - np.outer(sums.score, sums.score) / count
+    own = information.diagonal()
     unequal = np.maximum(sums.diagonals / count / own / own[:, None], 0.1 + 0.9 * np.eye(dimension))
     pairs = max((unequal.sum() - unequal.trace()) / (dimension * (dimension - 1)), 1)
     free = max(count - means * pairs, 0.5)
-    change = marginal @ (pulls / free - stiffness) @ marginal / unequal
+    change = marginal @ (outer_scores / free - information) @ marginal / unequal
     noise = _definite(marginal - cov, np.sqrt(marginal.diagonal()))
     estimate = Estimate(cov + length * change, noise, free * pairs, free * unequal.diagonal(), count)
     start = cov.diagonal() if form == "full" else normal.variances
     variances, factors = shrunk(estimate, form, start)
-    return Normal(normal.mean + length * bool(means) * (marginal @ sums.pull) / count, variances, factors)
+    return Normal(normal.mean + length * bool(means) * (marginal @ sums.score) / count, variances, factors)
 
 
-def refined(table: Table, normal: Normal, form: Form, steps: int = MAX_STEPS, means: int = 1) -> Normal:
+def refined(
+    table: NormalLikelihood, normal: Normal, form: Form, steps: int = MAX_STEPS, means: int = 1
+) -> Normal:
     """The first step brings the normal into this form. Later ones are kept only if they fit better."""
     count = table.count
     normal = stepped(normal, summed(table, normal), count, form, means)
@@ -87,16 +95,16 @@ def refined(table: Table, normal: Normal, form: Form, steps: int = MAX_STEPS, me
     return normal
 
 
-def widened(table: Table, normal: Normal, spread: Array) -> Normal:
+def widened(table: NormalLikelihood, normal: Normal, spread: Array) -> Normal:
     """By what is unsure about its mean, were any one row left out. The mean's own prior has this `spread`."""
     rows = (table.weights @ table.seen.expand_as(table.y)).cpu().numpy()
     left = np.sqrt(np.maximum(1 - 1 / (rows + 1e-300), 0))
-    stiffness = summed(table, Normal.diagonal(normal.mean, normal.variances)).stiffness
-    information = stiffness * left * left[:, None] + np.diag(spread**-2.0)
+    information = summed(table, Normal.diagonal(normal.mean, normal.variances)).information
+    of_mean = information * left * left[:, None] + np.diag(spread**-2.0)
     factors = normal.factors * np.sqrt(1 + 1 / max(table.count - 1, 1))
     if table.covs is None:
-        return Normal(normal.mean, normal.variances + 1 / information.diagonal(), factors)
-    unsure = _definite(inverted(torch.from_numpy(information))[0].numpy(), information.diagonal() ** -0.5)
+        return Normal(normal.mean, normal.variances + 1 / of_mean.diagonal(), factors)
+    unsure = _definite(inverted(torch.from_numpy(of_mean))[0].numpy(), of_mean.diagonal() ** -0.5)
     return Normal(normal.mean, normal.variances, np.hstack([factors, np.linalg.cholesky(unsure)]))
 
 

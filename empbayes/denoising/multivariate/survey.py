@@ -15,7 +15,8 @@ from empbayes._base.errors import InputError
 from empbayes.denoising.multivariate.covariance import Form
 from empbayes.denoising.multivariate.normal_fit import refined, widened
 from empbayes.denoising.survey import Survey
-from empbayes.kernels.normal_noise import Table
+from empbayes.kernels.capabilities import is_conjugate
+from empbayes.kernels.normal import NormalLikelihood
 from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
 
 MOST_NUMBERS = 2_000_000  # rows times coordinates, to learn from
@@ -26,12 +27,10 @@ OUTLYING = 10.0  # spreads
 
 def suits(survey: Survey) -> bool:
     """Whether theta is an unbounded vector under normal noise."""
-    problem = survey.problem
-    normal = problem.kernel.normal_noise(problem.rows) is not None
-    return normal and survey.dimension > 1 and not survey.link.bent.any()
+    return survey.dimension > 1 and is_conjugate(survey.problem.kernel, survey.link)
 
 
-def cut(table: Table, tree: Array, count: int) -> Tensor:
+def cut(table: NormalLikelihood, tree: Array, count: int) -> Tensor:
     """The rows' shares, (at most `count`, rows), in the top branches of their tree."""
     labels = fcluster(tree, count, "maxclust")
     return table.tensor(1.0 * (labels == np.unique(labels)[:, None]))
@@ -43,7 +42,7 @@ class Bench:
             raise InputError('This prior needs normal noise and no bounds. Try prior="auto".')
         self.survey, problem = survey, survey.problem
         rows = survey.at_most(MOST_NUMBERS // survey.dimension)
-        self.whole = Table.of(problem.kernel, rows, None, problem.device)
+        self.whole = NormalLikelihood.of(problem.kernel, rows, problem.device)
         self.whole = self.whole.take(self.whole.tensor(problem.rng.permutation(len(rows))))
 
     @classmethod
@@ -52,7 +51,7 @@ class Bench:
         return bench
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> NormalLikelihood:
         """In random order, less up to 1% of rows so far out that they would set a normal's scale."""
         table, (centre, spread, _) = self.whole, map(self.whole.tensor, self.survey.scales)
         far = (table.seen * (table.y - centre).abs() / (spread**2 + table.variances).sqrt()).amax(dim=1)
@@ -60,7 +59,7 @@ class Bench:
         return table.take(far <= limit)
 
     @cached_property
-    def searched(self) -> Table:
+    def searched(self) -> NormalLikelihood:
         return self.table.take(slice(MOST_SEARCHED))
 
     def normal(self, form: Form) -> Normal:
@@ -74,13 +73,13 @@ class Bench:
         return normal
 
     @cached_property
-    def _tree(self) -> tuple[Table, Array]:
+    def _tree(self) -> tuple[NormalLikelihood, Array]:
         """Ward's, on rows denoised by a normal, which also fills their gaps."""
         table, normal = self.table.take(slice(MOST_LINKED)), self.normal("factors")
-        points = normal.solved(table).means[0].cpu().numpy()
+        points = normal.convolution(table).means[0].cpu().numpy()
         return table, ward((points - normal.mean) / np.sqrt(self.survey.scales[2] ** 2 + normal.variances))
 
-    def groups(self, count: int) -> tuple[Table, Tensor]:
+    def groups(self, count: int) -> tuple[NormalLikelihood, Tensor]:
         """Some rows, and their shares, (at most `count`, rows), in a first split into groups."""
         if count < 2 or len(self.table) < 2:
             return self.searched, torch.ones_like(self.searched.weights)[None]

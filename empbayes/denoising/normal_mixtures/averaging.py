@@ -10,7 +10,7 @@ from empbayes.denoising.normal_mixtures.candidates import candidates
 from empbayes.denoising.normal_mixtures.merging import merges
 from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, MixtureFit, log_scale_prior
 from empbayes.denoising.survey import Survey
-from empbayes.priors.normal_mixture import NormalMixturePrior, components
+from empbayes.priors.normal_mixture import NormalMixturePrior
 
 LEAST_SHARE = 0.02
 STRETCHES = np.array([-2.0, -1, 0, 1, 2])  # of a normal's log scale, in its standard errors
@@ -55,21 +55,21 @@ def _widened(survey: Survey, fit: Fitted) -> Components:
     """Each normal at several scales, weighted by their posterior, and widened by its mean's own variance."""
     weights, means, covs = fit.components
     weights, rows, spread = weights[len(fit.points) :], survey.rows.weights, survey.scales[1]
-    count, dimension, device = len(means), survey.dimension, survey.problem.device
+    count, dimension = len(means), survey.dimension
     if not count:
         return Components(weights, means, covs)
-    stiffness = survey.tilter.tilt(*components(means, covs, device)).stiffness.cpu().numpy()
-    learned = np.einsum("abkn,kba->kn", stiffness, covs).clip(0) / dimension
+    each = survey.convolve(means, covs).information.cpu().numpy()
+    learned = np.einsum("abkn,kba->kn", each, covs).clip(0) / dimension
     error = (2 * dimension * (learned * fit.shares) ** 2 @ rows + 2) ** -0.5
     stretches = np.exp(STRETCHES[:, None] * error)
     covs = (covs * stretches[:, :, None, None] ** 2).reshape(-1, dimension, dimension)
     means, weights, shares = (
         np.concatenate([part] * len(STRETCHES)) for part in (means, weights, fit.shares)
     )
-    tilted = survey.tilter.tilt(*components(means, covs, device))
-    own = weights[:, None] * np.exp((tilted.log_marginal.cpu().numpy() - fit.log_marginal).clip(-100, 100))
+    convolved = survey.convolve(means, covs)
+    own = weights[:, None] * np.exp((convolved.log_marginal.cpu().numpy() - fit.log_marginal).clip(-100, 100))
     marginal = np.maximum(1 - shares, 0) + own
-    information = np.einsum("abkn,kn->kab", tilted.stiffness.cpu().numpy(), (own / marginal) ** 2 * rows)
+    information = np.einsum("abkn,kn->kab", convolved.information.cpu().numpy(), (own / marginal) ** 2 * rows)
     values, vectors = np.linalg.eigh(information * spread * spread[:, None])
     values = np.maximum(values, 0) + 0.5
     unsure = (vectors / values[:, None]) @ vectors.mT * spread * spread[:, None]

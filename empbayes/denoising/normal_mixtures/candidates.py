@@ -7,6 +7,7 @@ from empbayes._base.errors import InputError
 from empbayes.denoising.normal_mixtures.merging import merges
 from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, MixtureFit
 from empbayes.denoising.survey import Survey
+from empbayes.kernels.capabilities import is_conjugate
 from empbayes.kernels.quadrature import MAX_DIMENSION
 
 SIZES = 1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50, 64
@@ -17,7 +18,7 @@ OUT_OF_THE_RACE = 5.0  # nats of evidence
 
 
 def takes_free_mixtures(survey: Survey) -> bool:
-    closed_form = survey.problem.kernel.is_conjugate(survey.link)
+    closed_form = is_conjugate(survey.problem.kernel, survey.link)
     return bool(survey.dimension <= (MOST_FREE_COORDINATES if closed_form else MAX_DIMENSION))
 
 

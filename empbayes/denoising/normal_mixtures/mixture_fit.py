@@ -14,13 +14,10 @@ import numpy as np
 import torch
 from scipy.linalg import lapack
 from scipy.special import gammaln
-from torch import Tensor
 
 from empbayes._base.arrays import Array
 from empbayes._base.threads import in_parallel
 from empbayes.denoising.survey import Survey
-from empbayes.numerics import matrices as small
-from empbayes.priors.normal_mixture import components
 
 MEAN_SCALE, SLANT_SCALE = 1.5, 0.7
 LONGEST_STEP = 1.5  # in a logarithm
@@ -55,21 +52,12 @@ class _Value(NamedTuple):
     factors: Array
     log_marginal: Array
     shares: Array
-    tilted: Any
+    convolved: Any
 
 
 def log_scale_prior(sizes: Array) -> Array:
     """The density of a log scale."""
     return np.asarray(2 * np.log(sizes) - 1.5 * np.log1p(sizes**2))
-
-
-def at_points(survey: Survey, points: Array) -> Tensor:
-    """The rows' log-likelihoods, (points, rows)."""
-    places = small.rows_last(points[None], survey.problem.device)
-    if not len(points):
-        return places.new_empty(0, len(survey.rows))
-    found: Tensor = survey.remembered(("points", points.tobytes()), lambda: survey.tilter.at_points(places))
-    return found
 
 
 @cache
@@ -82,7 +70,7 @@ def _by_factor(dimension: int) -> Array:
     return np.asarray((units @ entries[:, None])[:, :, rows, columns].mT.reshape(len(entries), -1))
 
 
-def _bend(information: Array, path: list[tuple[Array, Array]]) -> None:
+def _secant_updates(information: Array, path: list[tuple[Array, Array]]) -> None:
     """Make it agree with the gradients along a path, by Powell's damped BFGS updates.
 
     Squared scores overstate the curvature where a mixture fits some rows badly, and then the steps crawl.
@@ -114,7 +102,7 @@ class MixtureFit:
         self._axes = np.append(np.arange(survey.dimension), self._lower[0])  # that each parameter moves
         self._in_logs = np.append(np.ones(self._logits, bool), np.tile(self._is_log, normals))
         self._jitter = 1 + 1e-12 * np.eye(survey.dimension)
-        self._at_points = at_points(survey, points)
+        self._at_points = survey.at_points(points)
 
     def _packed(self, start: Components) -> Array:
         entries = np.linalg.cholesky(start.covs / self._spread / self._spread[:, None])[:, *self._lower]
@@ -133,10 +121,12 @@ class MixtureFit:
         factors *= self._spread[:, None]
         covs = factors @ factors.mT * self._jitter
         parts = Components(np.exp(log_weights), self._centre + self._spread * table[:, :dimension], covs)
-        terms, tilted = self._at_points, None
+        terms, convolved = self._at_points, None
         if self._normals:
-            tilted = survey.tilter.tilt(*components(parts.means, covs, survey.problem.device), hint)
-            terms = torch.cat([terms, tilted.log_marginal]) if len(self._points) else tilted.log_marginal
+            convolved = survey.convolve(parts.means, covs, hint)
+            terms = (
+                torch.cat([terms, convolved.log_marginal]) if len(self._points) else convolved.log_marginal
+            )
         terms = terms + torch.from_numpy(log_weights[:, None]).to(terms.device)
         top = terms.amax(dim=0)
         total = terms.sub_(top).clamp_(min=-100).exp_().sum(dim=0)
@@ -146,13 +136,13 @@ class MixtureFit:
         student = self._log_peaks - 2 * np.log1p((sizes / self._scales) ** 2 / 3)
         log_prior = self._counts @ log_weights + np.where(self._is_log, of_scale, student).sum()
         return _Value(
-            log_likelihood + log_prior, log_likelihood, parts, sizes, factors, log_marginal, shares, tilted
+            log_likelihood + log_prior, log_likelihood, parts, sizes, factors, log_marginal, shares, convolved
         )
 
     def _scores(self, value: _Value, chain: Array) -> tuple[Array, Array]:
         """The rows' scores, summed and squared. `chain` is each entry's rate of change in its parameter."""
         dimension, logits, (count, each) = self._survey.dimension, self._logits, chain.shape
-        pull, stiffness = value.tilted.pull.cpu().numpy(), value.tilted.stiffness.cpu().numpy()
+        slopes, curvatures = value.convolved.score.cpu().numpy(), value.convolved.information.cpu().numpy()
         # From the scores in a normal's mean and covariance to those in its parameters.
         turn = np.zeros((count, each, each))
         turn[:, range(dimension), range(dimension)] = 1
@@ -166,11 +156,11 @@ class MixtureFit:
         def work(index: int) -> tuple[Array, Array]:
             some = slice(index * step, (index + 1) * step)
             roots = np.sqrt(rows[some])
-            shares, own = value.shares[:, some] * roots, pull[..., some]
+            shares, own = value.shares[:, some] * roots, slopes[..., some]
             plain, scores = np.empty((each, count, len(roots))), np.empty((logits + chain.size, len(roots)))
             plain[:dimension] = own
             for entry, (a, b) in zip(plain[dimension:], pairs, strict=True):
-                np.subtract(np.multiply(own[a], own[b], out=entry), stiffness[a, b, :, some], out=entry)
+                np.subtract(np.multiply(own[a], own[b], out=entry), curvatures[a, b, :, some], out=entry)
             plain *= shares[-count:]
             np.subtract(shares[:-1], value.parts.weights[:-1, None] * roots, out=scores[:logits])
             np.matmul(turn, plain.swapaxes(0, 1), out=scores[logits:].reshape(count, each, -1))
@@ -187,7 +177,7 @@ class MixtureFit:
 
         # Squared scores vanish for a component that holds one row, so each gets one row's worth more.
         held = value.shares[len(self._points) :] ** 2 * self._survey.rows.weights
-        diagonal = value.tilted.stiffness.cpu().numpy().diagonal().transpose(2, 0, 1)
+        diagonal = value.convolved.information.cpu().numpy().diagonal().transpose(2, 0, 1)
         typical = np.abs(np.vecdot(diagonal, held)) / np.maximum(held.sum(axis=1), 1)
         by_row = typical[self._axes].T * chain**2
         by_row = np.where(self._is_log, np.minimum(by_row, 1) ** 2, by_row)
@@ -226,11 +216,13 @@ class MixtureFit:
             path.append((x, gradient))
             # A lone normal crawls only toward a far outlier, which is better left to the guards.
             if step >= SLOW_AFTER and self._normals > 1:
-                _bend(information, [(at * scale, slope / scale) for at, slope in path[-SECANTS - 1 :]])
+                _secant_updates(
+                    information, [(at * scale, slope / scale) for at, slope in path[-SECANTS - 1 :]]
+                )
             for _ in range(8):
                 move = lapack.dposv(information + damping * identity, gradient / scale)[1] / scale
                 move *= min(1, LONGEST_STEP / (np.abs(move[in_logs]).max() + 1e-300))
-                trial = self._at(x + move, value.tilted.hint)
+                trial = self._at(x + move, value.convolved.hint)
                 gain = trial.log_posterior - value.log_posterior
                 if gain > 0 or gradient @ move < SETTLED:
                     break

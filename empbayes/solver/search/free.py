@@ -4,7 +4,6 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from empbayes._base.arrays import Array
-from empbayes.data.rows import Rows
 from empbayes.numerics.slopes import Slopes
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
@@ -14,17 +13,13 @@ from empbayes.solver.search.starts import (
     SPARE_PAIRS,
     between_neighbours,
     crossings,
-    promising,
     screened,
-    sifted,
 )
 
 MAX_STARTS = 12_000
-FLAT = 0.03  # below this gap, peaks are too low for a sketch of the rows to show
 LOOSE, FAR = 5e-5, 1e-3  # six digits will do for such a tolerance, or while the gap is this large
 FIRST_SWEEP = 0.003  # the gap at which a full search first pays
 HEAVY = 1e-4  # an atom's weight
-SETTLED = 1e-3, 5e-3  # nats of the lightest row: up to a plane, and past it, where screening is more lenient
 SPARSE_ROWS = 10_000
 SHOULDERS = np.array([-0.8, -0.4, 0.4, 0.8])  # in noise widths
 ON_AN_ATOM = 0.15
@@ -36,10 +31,8 @@ class FreeSearch(Search):
     def __init__(self, candidates: Array, rng: np.random.Generator) -> None:
         super().__init__(rng.permutation(candidates))
         self._followed, self._followed_widths = candidates[:0], candidates[:0]
-        self._worthwhile: tuple[Rows | None, float, Array] = None, 0.0, candidates[:0]
-        self._next, self._rounds, self._gap, self._sweep = 0, 0, np.inf, FIRST_SWEEP
+        self._next, self._gap = 0, np.inf
         self._searched: Iterate | None = None  # the last to get a full search
-        self._measured: Iterate | None = None  # the last to get exact slopes
 
     def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
         if final or self._is_small(problem):
@@ -50,10 +43,6 @@ class FreeSearch(Search):
         peaks = self.some_peaks(problem, iterate, tol)
         if problem.binned is not problem and peaks.gap <= tol and self._bins_vouch(problem, iterate, tol):
             return peaks
-        if len(iterate.prior) >= MANY_ATOMS and tol < peaks.gap < self._sweep:
-            # Peaks that are found early are climbed together with the rest.
-            self._sweep = peaks.gap / 100
-            return self._everywhere(problem, iterate, 3, tol)
         return peaks if peaks.gap > tol else self._everywhere(problem, iterate, 3, tol)
 
     def _is_small(self, problem: Problem) -> bool:
@@ -65,12 +54,9 @@ class FreeSearch(Search):
             return self._everywhere(problem, iterate, 0, tol)
         atoms = iterate.prior.points
         count = max(len(atoms), SPARE_PAIRS // len(problem.rows), 16)
-        # With many atoms a step costs far more than a search, and a peak found late costs several steps.
-        self._rounds += 1
-        wide = len(atoms) >= MANY_ATOMS and self._gap < FLAT and self._rounds % 2 == 0
-        starts, steps = [between_neighbours(atoms, problem.unit)] if wide else [], 0
+        starts, steps = [], 0
         if problem.binned is not problem:
-            starts += [problem.centres[iterate.neglected_rows(count // 4)[0]]] if wide else []
+            pass
         elif iterate.sketch is iterate:
             starts += [self._some_candidates(count), problem.centres[iterate.neglected_rows(count // 2)[0]]]
             steps = 0 if problem.is_stand_in and len(atoms) >= MANY_ATOMS else 1
@@ -79,7 +65,7 @@ class FreeSearch(Search):
         else:
             needy = 2 * count if problem.dimension > 2 else count // 2
             starts += [self._some_candidates(count), problem.centres[iterate.neglected_rows(needy)[0]]]
-            starts = [self._unvisited(problem, iterate, promising(problem, iterate, np.concatenate(starts)))]
+            starts = [self._unvisited(problem, iterate, screened(problem, iterate, np.concatenate(starts)))]
         exact = tol < LOOSE and self._gap < FAR
         peaks = self._climb(problem, iterate, starts, steps, tol, exact)
         self._gap = peaks.gap
@@ -115,19 +101,8 @@ class FreeSearch(Search):
         return self._searched is stand_in or self._everywhere(bins, stand_in, 0, tol).gap <= tol
 
     def _everywhere(self, problem: Problem, iterate: Iterate, steps: int, tol: float) -> Peaks:
-        between = between_neighbours(iterate.prior.points, problem.unit)
-        rows, loss, starts = self._worthwhile
-        # No row's marginal can have moved by more than a tenth, so hopeless starts still are.
-        settled = SETTLED[problem.dimension > 2] * problem.rows.weights.min() / problem.rows.weights.sum()
-        if rows is not problem.rows or abs(iterate.loss - loss) > settled:
-            starts = self._all_starts(problem, iterate)
-            self._worthwhile = problem.rows, iterate.loss, starts
-        starts = np.concatenate([starts, between])
-        if (fine := problem.finely_binned) is not None:
-            starts = sifted(problem, iterate, fine.at(iterate.prior), starts)
-        peaks = self._climb(problem, iterate, [starts], steps, tol, tol < LOOSE)
-        if problem.dimension > 2 and iterate.sketch is not iterate:  # the same starts would lead here again
-            self._worthwhile = *self._worthwhile[:2], peaks.points
+        starts = [self._all_starts(problem, iterate), between_neighbours(iterate.prior.points, problem.unit)]
+        peaks = self._climb(problem, iterate, starts, steps, tol, tol < LOOSE)
         if peaks.gap <= tol and problem.dimension == 1 and len(problem.rows) < SPARSE_ROWS:
             # A low peak can hide on an atom's shoulder, where no row starts.
             shoulders = iterate.prior.points + SHOULDERS[:, None, None] * iterate.at_atoms.widths
@@ -170,27 +145,14 @@ class FreeSearch(Search):
         clearance = cdist(self._followed / unit, atoms / unit).min(axis=1)
         followed = self._followed[clearance > ON_AN_ATOM * (self._followed_widths / unit).min(axis=1)]
         points = np.concatenate([atoms, followed, *starts])
-        slopes = self._slopes(iterate, points, exact)
+        slopes = iterate.direction(points) if exact else _glance(iterate, points)
         iterate.at_atoms = slopes.take(slice(len(atoms)))
         best = climb(problem, iterate, points, slopes, steps, tol, exact).distinct(unit)
-        # Where a look is dear, only peaks near the top are followed, and full searches find the rest.
-        floor = LOST_CAUSE
-        if len(atoms) * len(problem.rows) > AFFORDABLE_PAIRS / 10 and iterate.sketch is not iterate:
-            floor = max(LOST_CAUSE, -2 * abs(best.gaps[0]) - FLAT)
-        hopeful = np.flatnonzero(best.gaps > floor)[: (3 if len(atoms) < MANY_ATOMS else 2) * len(atoms) + 16]
+        hopeful = np.flatnonzero(best.gaps > LOST_CAUSE)[
+            : (3 if len(atoms) < MANY_ATOMS else 2) * len(atoms) + 16
+        ]
         self._followed, self._followed_widths = best.onward[hopeful], best.widths[hopeful]
         return Peaks(best.points, best.gaps, best.widths)
-
-    def _slopes(self, iterate: Iterate, points: Array, exact: bool) -> Slopes:
-        """At points that begin with the atoms, which a second search of one prior need not measure again."""
-        measured, self._measured = self._measured, iterate if exact else None
-        if not exact:
-            return _glance(iterate, points)
-        if measured is not iterate:
-            return iterate.direction(points)
-        others = points[len(iterate.prior) :]
-        parts = [iterate.at_atoms, iterate.direction(others)] if len(others) else [iterate.at_atoms]
-        return Slopes(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _glance(iterate: Iterate, points: Array) -> Slopes:

@@ -8,7 +8,7 @@ from empbayes.numerics.cells import best_in_cells
 from empbayes.numerics.slopes import Slopes
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
-from empbayes.solver.search.ascent import MAX_STEPS, SAME_PATH, Climbers, climb
+from empbayes.solver.search.ascent import Climbers, climb
 from empbayes.solver.search.base import LOST_CAUSE
 
 SPARE_PAIRS = 100_000  # work so small that a search may as well do it
@@ -39,7 +39,7 @@ def crossings(problem: Problem, iterate: Iterate) -> Array:
         return problem.centres[:0]
     kept = max(4 * len(iterate.prior), 400, SPARE_PAIRS // len(problem.rows))
     screened = max(4 * kept, SCREENED_PAIRS // len(problem.rows))
-    points = problem.kernel.crossings(
+    points = problem.geometry.crossings(
         problem.rows.take(rows[telling]), heights[telling], screened, problem.box
     )
     if len(points) <= kept:
@@ -53,20 +53,12 @@ def crossings(problem: Problem, iterate: Iterate) -> Array:
     return points[best_in_cells(points, slopes.value, slopes.widths, problem.unit, 0.7)[:kept]]
 
 
-def promising(problem: Problem, iterate: Iterate, points: Array) -> Array:
-    """The highest few places that a short climb on the rows' sketch leads to."""
-    sketch = iterate.sketch
-    steps = SCREENING_STEPS if problem.dimension > 2 else 2
-    found = _summits(problem, sketch, points, sketch.glance(points), steps, -LOST_CAUSE)
-    return np.asarray(found.points[found.gaps > LOST_CAUSE / 2])
-
-
 def screened(problem: Problem, iterate: Iterate, points: Array) -> Array:
     """Every start worth a look on all the rows, judged by a climb on their sketch.
 
     Where the function is flatter than the sketch's error, its summits say nothing, so starts stay put too.
     """
-    sketch = iterate.close_sketch if problem.dimension > 2 else iterate.sketch
+    sketch = iterate.sketch
     margin, slopes = min(_error(iterate, sketch) + MARGIN, -LOST_CAUSE), sketch.glance(points)
     values = sketch.landscape(slopes).value
     spaced = best_in_cells(
@@ -81,16 +73,6 @@ def screened(problem: Problem, iterate: Iterate, points: Array) -> Array:
     away[values.argmax()] = True
     found = _summits(problem, sketch, points[away], slopes.take(away), SCREENING_STEPS, margin)
     return np.concatenate([found.points[found.gaps > -2 * margin], points[still]])
-
-
-def sifted(problem: Problem, iterate: Iterate, fine: Iterate, points: Array) -> Array:
-    """The starts that fine bins cannot rule out: level ground, and high summits that are not atoms."""
-    margin, slopes = _error(iterate, fine) + FINE_MARGIN, fine.glance(points)
-    level = points[np.abs(fine.landscape(slopes).value) < margin]
-    found = _summits(problem, fine, points, slopes, MAX_STEPS, margin)
-    lags = (found.points[:, None] - iterate.prior.points) / found.widths[:, None]
-    apart = np.linalg.norm(lags, axis=2).min(axis=1) > SAME_PATH / 2
-    return np.concatenate([found.points[(found.gaps > -margin) & apart], level])
 
 
 def _error(iterate: Iterate, sketch: Iterate) -> float:

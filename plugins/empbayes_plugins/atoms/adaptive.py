@@ -4,6 +4,7 @@ import numpy as np
 
 import empbayes as eb
 from empbayes._base.arrays import Array
+from empbayes.kernels.capabilities import Locates
 from empbayes.solver.probing import second_modes
 
 
@@ -15,6 +16,6 @@ class Adaptive(eb.AtomStrategy):
     def candidates(self, problem: eb.Problem) -> Array:
         problem = problem.binned
         starts = problem.centres[problem.cells(0.4 if problem.dimension == 1 else 0.7)[0]]
-        if problem.dimension == 1 and problem.kernel.locate(problem.rows) is None:
+        if problem.dimension == 1 and not isinstance(problem.kernel, Locates):
             return np.concatenate([starts, second_modes(problem)])
         return starts

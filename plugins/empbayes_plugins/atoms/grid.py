@@ -7,7 +7,7 @@ from scipy.spatial import ConvexHull, QhullError
 
 import empbayes as eb
 from empbayes._base.arrays import Array, Mask, check_count
-from empbayes.solver.passes import Passes
+from empbayes.solver.block_passes import BlockPasses
 from empbayes.solver.strategy import MAX_CANDIDATES
 
 LEAST_SIZE = {1: 300, 2: 32}
@@ -24,7 +24,7 @@ class Grid(eb.AtomStrategy):
         self.size = size
 
     def candidates(self, problem: eb.Problem) -> Array:
-        region, clip = problem.kernel.region(problem.rows, problem.box), problem.box.clip
+        region, clip = problem.geometry.region(problem.rows, problem.box), problem.box.clip
         if self.size is None and not problem.kernel.is_location and len(problem.widths) > 1:
             return _following_the_noise(problem)
         low, high = problem.centres.min(axis=0), problem.centres.max(axis=0)
@@ -88,5 +88,5 @@ def _near_hull(rows: Array, points: Array) -> Mask:
 def _near_a_row(problem: eb.Problem, points: Array) -> Mask:
     """At an atom of the NPMLE, the rows' likelihoods over their peaks sum to one or more."""
     rows = replace(problem.rows, weights=np.ones(len(problem.rows)))
-    passes = Passes(problem.kernel, rows, problem.device)
+    passes = BlockPasses(problem.kernel, rows, problem.device)
     return passes.heights(points, passes.log_peak) * len(rows) > 0.1

@@ -31,5 +31,5 @@ class Ridgeline(eb.AtomStrategy):
         first = rng.integers(len(pool), size=(count, 1))
         ranks = np.minimum(reach ** rng.random((count, others)), reach - 1).astype(int)
         groups = pool[np.concatenate([first, nearest[first, ranks]], axis=1)]
-        points = problem.kernel.pooled(problem.rows, groups, rng.dirichlet(np.ones(others + 1), count))
+        points = problem.geometry.pooled(problem.rows, groups, rng.dirichlet(np.ones(others + 1), count))
         return np.unique(problem.box.clip(np.concatenate([rows, points])), axis=0)

@@ -6,8 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from empbayes._base.arrays import Array
-from empbayes.kernels.scalar import LocationKernel
-from empbayes_plugins.kernels.normal.noise import check_se
+from empbayes.kernels.scalar import LocationKernel, check_se
 
 ROOT_2 = math.sqrt(2)
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array, refuse
-from empbayes.kernels.scalar import LocationKernel
-from empbayes_plugins.kernels.normal.noise import check_se
+from empbayes.kernels.scalar import LocationKernel, check_se
 
 NORMAL_DF = 1e8  # infinite degrees of freedom count as this many
 

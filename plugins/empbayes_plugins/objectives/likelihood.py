@@ -17,7 +17,6 @@ from empbayes._base.arrays import Array, Index
 from empbayes.data.sampling import sampled
 
 FEWEST_SKETCHED, ROWS_PER_ATOM, ROWS_PER_NEED = 10_000, 50, 20
-CLOSER = 5  # times as many rows as the sketch has
 UNBINNED = 0.01  # of the direction function, from one row
 UNEVEN = 1e-6  # the lightest row over the mean
 FAR_OUT = 0.6  # past this |log D|, Newton's model of the logarithm misleads
@@ -40,17 +39,11 @@ class LikelihoodIterate(eb.Iterate):
         # Near a kink, curvature rests on the few rows beside it.
         return (self._problem.has_sketch and self._problem.smooth and self._smaller) or self
 
-    @property
-    def close_sketch(self) -> eb.Iterate:
-        if self.sketch is self or self._problem.binned is not self._problem:
-            return self.sketch
-        return self._sample(CLOSER) or self.sketch
-
     @cached_property
     def _smaller(self) -> eb.Iterate | None:
         problem = self._problem
         if problem.binned is problem:
-            return self._sample(1)
+            return self._sample()
         return (problem.binned if problem.dimension == 1 else problem.binned_apart(self._telling)).at(
             self.prior
         )
@@ -60,7 +53,7 @@ class LikelihoodIterate(eb.Iterate):
         rows, needs = self.neglected_rows(len(self._problem.binned.rows) // 4)
         return rows[needs > UNBINNED]
 
-    def _sample(self, multiple: int) -> eb.Iterate | None:
+    def _sample(self) -> eb.Iterate | None:
         problem, passes = self._problem, self._passes
         count = max(FEWEST_SKETCHED, ROWS_PER_ATOM * len(self.prior))
         if len(problem.rows) < 2 * count:
@@ -70,7 +63,7 @@ class LikelihoodIterate(eb.Iterate):
         needs = np.minimum(
             problem.rows.weights / problem.rows.weights.sum() * np.exp(deficits.clip(max=100)), 1
         )
-        count = int(min(multiple * max(ROWS_PER_NEED * needs.sum(), count), len(needs) / 2))
+        count = int(min(max(ROWS_PER_NEED * needs.sum(), count), len(needs) / 2))
         with closing(problem.on(sampled(problem.rows, needs, count, problem.draws))) as sample:
             return LikelihoodIterate(sample, self.prior)
 

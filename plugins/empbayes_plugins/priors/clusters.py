@@ -11,7 +11,7 @@ from empbayes._base.arrays import Array, check_count
 from empbayes.denoising.multivariate.normal_fit import refined
 from empbayes.denoising.multivariate.survey import Bench
 from empbayes.kernels.gaussian import Dense, inverted
-from empbayes.kernels.normal_noise import Table
+from empbayes.kernels.normal import NormalLikelihood
 from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
 from empbayes_plugins.priors.structured import Structured
 
@@ -84,7 +84,7 @@ class _Fit:
         self._mean = bench.table.tensor(self._overall.mean)
         self._between = bench.table.tensor(1 / self._overall.variances)  # the centres' prior precision
 
-    def started(self, table: Table, shares: Tensor) -> _State:
+    def started(self, table: NormalLikelihood, shares: Tensor) -> _State:
         state = _State(shares, shares, shares, self._overall)
         for _ in range(2):
             state = self._with_width(
@@ -92,7 +92,7 @@ class _Fit:
             )
         return state
 
-    def settled(self, table: Table, state: _State, steps: int) -> _State:
+    def settled(self, table: NormalLikelihood, state: _State, steps: int) -> _State:
         """EM, where the width is refitted after every third step and the last."""
         rows = _Rows(table, state.within)
         for step in range(steps):
@@ -111,16 +111,16 @@ class _Fit:
                 rows = _Rows(table, state.within)
         return state
 
-    def _centred(self, table: Table, shares: Tensor, within: Normal, rows: "_Rows") -> _State:
+    def _centred(self, table: NormalLikelihood, shares: Tensor, within: Normal, rows: "_Rows") -> _State:
         weights = shares * table.weights
         centres, information = rows.centres(weights, self._between)
         return _State(weights.sum(dim=1), centres, information, within)
 
-    def _with_width(self, table: Table, state: _State, shares: Tensor) -> _State:
+    def _with_width(self, table: NormalLikelihood, state: _State, shares: Tensor) -> _State:
         """From each row's distance to a centre drawn by its shares."""
         below = shares.cumsum(dim=0) < table.tensor(self._rng.random(len(table)))
         chosen = below.sum(dim=0).clamp_(max=len(shares) - 1)
-        lags = Table(table.y - state.centres[chosen], table.seen, table.variances, table.covs, table.weights)
+        lags = table.shifted(state.centres[chosen])
         paid = round(float((1 - self._between / state.information).mean(dim=1).sum()))
         within = refined(lags, state.within, "diagonal", 1, max(paid, 1))
         return state._replace(within=within._replace(mean=self._overall.mean))
@@ -129,29 +129,31 @@ class _Fit:
 class _Rows:
     """With one width, a row's likelihood is quadratic in the centre, so that EM is matrix products."""
 
-    def __init__(self, table: Table, within: Normal) -> None:
-        solved = within.solved(table)
-        self._log_marginal, self._pull = solved.log_marginal[0], solved.pull[0]
-        self._full = isinstance(solved, Dense)
-        self._stiffness = (
-            solved.inverse[0].flatten(1) if isinstance(solved, Dense) else solved.stiffness(table.weights)[1]
+    def __init__(self, table: NormalLikelihood, within: Normal) -> None:
+        convolution = within.convolution(table)
+        self._log_marginal, self._score = convolution.log_marginal[0], convolution.score[0]
+        self._full = isinstance(convolution, Dense)
+        self._information = (
+            convolution.information[0].flatten(1)
+            if isinstance(convolution, Dense)
+            else convolution.total_information(table.weights)[1]
         )
 
     def log_terms(self, centres: Tensor) -> Tensor:
         squares = (centres[:, :, None] * centres[:, None]).flatten(1) if self._full else centres**2
-        return torch.addmm(self._log_marginal - 0.5 * squares @ self._stiffness.T, centres, self._pull.T)
+        return torch.addmm(self._log_marginal - 0.5 * squares @ self._information.T, centres, self._score.T)
 
     def centres(self, weights: Tensor, between: Tensor) -> tuple[Tensor, Tensor]:
         """Their posterior means and precisions."""
-        shared = len(self._stiffness) == 1
-        total, pull = (
-            (weights.sum(dim=1, keepdim=True) if shared else weights) @ self._stiffness,
-            weights @ self._pull,
+        shared = len(self._information) == 1
+        total, score = (
+            (weights.sum(dim=1, keepdim=True) if shared else weights) @ self._information,
+            weights @ self._score,
         )
         if not self._full:
-            return pull / (total + between), total + between
+            return score / (total + between), total + between
         covs = inverted(total.reshape(len(total), len(between), -1) + torch.diag(between))[0]
-        return (covs @ pull[:, :, None])[:, :, 0], 1 / covs.diagonal(dim1=1, dim2=2)
+        return (covs @ score[:, :, None])[:, :, 0], 1 / covs.diagonal(dim1=1, dim2=2)
 
 
 def _merged(state: _State, merges: int) -> _State:
@@ -169,7 +171,7 @@ def _merged(state: _State, merges: int) -> _State:
     return _State(sizes[kept], centres[kept], information[kept], state.within)
 
 
-def _bridged(table: Table, sizes: Array, normals: list[Normal]) -> list[Normal]:
+def _bridged(table: NormalLikelihood, sizes: Array, normals: list[Normal]) -> list[Normal]:
     """Each cluster stretched toward those that it shares rows with, as far as the likelihood allows.
 
     Under noise, a string of points fits as well as the curve through them, but its intervals miss the values

@@ -7,7 +7,7 @@ import numpy as np
 import empbayes as eb
 from empbayes.denoising.normal_mixtures.averaging import averaged, described, spike_points
 from empbayes.denoising.normal_mixtures.candidates import candidates, one_normal
-from empbayes.denoising.normal_mixtures.mixture_fit import Fitted, at_points
+from empbayes.denoising.normal_mixtures.mixture_fit import Fitted
 
 EVEN_ODDS_ROWS = 2000
 LEAST_RATIO = 0.1
@@ -35,5 +35,5 @@ def _has_room(survey: eb.Survey, points: eb.Array, fit: Fitted) -> bool:
 
     Far below that, the point's share would be about one row, and its odds under 1 / rows.
     """
-    excess = at_points(survey, points).cpu().numpy() - fit.log_marginal
+    excess = survey.at_points(points).cpu().numpy() - fit.log_marginal
     return bool((np.exp(excess.clip(-100, 100)) @ survey.rows.weights > LEAST_RATIO * survey.count).any())

@@ -11,7 +11,7 @@ import empbayes as eb
 from empbayes._base.arrays import Array
 from empbayes.denoising.multivariate.deconvolving import deconvolved, started
 from empbayes.denoising.multivariate.survey import Bench, cut
-from empbayes.kernels.normal_noise import Table
+from empbayes.kernels.normal import NormalLikelihood
 from empbayes.numerics.weights import best_weights
 from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
 from empbayes_plugins.priors.structured import Structured
@@ -68,7 +68,7 @@ def _canonical(centre: Array, spread: Array, noise: Array, z: torch.Tensor) -> l
     return related + [Normal.diagonal(centre, noise**2 * np.eye(dimension)[axis]) for axis in lone]
 
 
-def _learned(table: Table, centre: Array, z: torch.Tensor) -> list[Normal]:
+def _learned(table: NormalLikelihood, centre: Array, z: torch.Tensor) -> list[Normal]:
     """Normals about the centre, fitted to the rows with clear effects and started from their directions."""
     seen = table.seen.sum(dim=1)
     strong = torch.nonzero((z**2).sum(dim=1) > seen + 3 * (2 * seen).sqrt())[:1000, 0]

@@ -4,8 +4,9 @@ import numpy as np
 
 import empbayes as eb
 from empbayes._base.arrays import check_flag, shared
+from empbayes.kernels.capabilities import coordinate_of
 from empbayes.numerics.box import Box
-from empbayes.priors.normal_mixture import components
+from empbayes.numerics.weights import em_weights
 from empbayes.priors.product import ProductPrior
 from empbayes_plugins.priors.mixtures import Mixtures
 
@@ -49,7 +50,9 @@ def _pooled(survey: eb.Survey) -> eb.Survey:
     if not _alike(survey):
         raise eb.InputError("A shared prior needs the same bounds and null for every coordinate.")
     problem, rows = survey.problem, survey.at_most(MOST_POOLED // survey.dimension)
-    kernels, parts = zip(*(problem.kernel.coordinate(rows, a) for a in range(survey.dimension)), strict=True)
+    kernels, parts, seen = zip(
+        *(coordinate_of(problem.kernel, rows, a) for a in range(survey.dimension)), strict=True
+    )
     columns = {
         name: shared(np.concatenate([np.resize(p.columns[name], (len(rows), *one.shape[1:])) for p in parts]))
         for name, one in parts[0].columns.items()
@@ -59,7 +62,7 @@ def _pooled(survey: eb.Survey) -> eb.Survey:
         Box(problem.box.low[:1], problem.box.high[:1]),
         None if survey.null is None else survey.null[:1],
     )
-    return survey.another(kernels[0], pooled.take(kernels[0].noisy(pooled)), box, (), null)
+    return survey.another(kernels[0], pooled.take(np.concatenate(seen)), box, (), null)
 
 
 def _on_grid(survey: eb.Survey) -> eb.Prior:
@@ -72,8 +75,6 @@ def _on_grid(survey: eb.Survey) -> eb.Prior:
     covs = (
         np.append(np.full(len(along), 0.5 * (along[1] - along[0]) + 0.1 * noise), scales)[:, None, None] ** 2
     )
-    terms = survey.tilter.tilt(*components(means, covs, survey.problem.device)).log_marginal.cpu().numpy()
-    likelihoods, weights = np.exp(np.maximum(terms - terms.max(axis=0), -100)), np.ones(len(means))
-    for _ in range(60):
-        weights = weights * (likelihoods @ (survey.rows.weights / (weights @ likelihoods))) + 0.01
-    return survey.prior(weights, means, covs)
+    terms = survey.convolve(means, covs).log_marginal.cpu().numpy()
+    likelihoods = np.exp(np.maximum(terms - terms.max(axis=0), -100))
+    return survey.prior(em_weights(likelihoods, survey.rows.weights, 60, 0.01), means, covs)

@@ -50,9 +50,9 @@ def _within(bench: Bench, directions: eb.Array, outside: Normal) -> eb.Survey:
     table, count = bench.table.take(slice(MOST_ROWS)), directions.shape[1]
     basis, places, covs = table.tensor(directions), [], []
     for piece in table.pieces(cost(table, count + outside.factors.shape[1])):
-        solved = outside.solved(piece)
-        cov = inverted(solved.along(basis) + 1e-4 * table.tensor(np.eye(count)))[0]
-        places.append(times(cov, solved.pull[0] @ basis))
+        convolution = outside.convolution(piece)
+        cov = inverted(convolution.along(basis) + 1e-4 * table.tensor(np.eye(count)))[0]
+        places.append(times(cov, convolution.score[0] @ basis))
         covs.append(cov.expand(len(piece), -1, -1))
     kernel = bench.survey.problem.kernel
     rows = kernel.check(torch.cat(places).cpu().numpy(), {"cov": torch.cat(covs).cpu().numpy()})

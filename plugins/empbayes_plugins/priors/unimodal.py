@@ -10,7 +10,6 @@ from empbayes._base.arrays import Array, as_floats
 from empbayes.denoising.normal_mixtures.averaging import null_favour
 from empbayes.denoising.normal_mixtures.candidates import check_few_coordinates
 from empbayes.numerics.weights import best_weights
-from empbayes.priors.normal_mixture import components
 
 MOST_SCALES = 60
 
@@ -70,10 +69,9 @@ def _scale_mixture(
     most = max(2 * np.abs((centres - centre) / spread).max(), 2 * least)
     scales = np.geomspace(least, most, min(math.ceil(2 * math.log2(most / least)) + 1, MOST_SCALES))
     covs = np.diag(spread**2) * scales[:, None, None] ** 2
-    means, matrices = components(np.tile(centre, (len(covs), 1)), covs, survey.problem.device)
-    terms = survey.tilter.tilt(means, matrices).log_marginal.cpu().numpy()
+    terms = survey.convolve(np.tile(centre, (len(covs), 1)), covs).log_marginal.cpu().numpy()
     if point:
-        terms = np.concatenate([survey.tilter.at_points(means[:, :1]).cpu().numpy(), terms])
+        terms = np.concatenate([survey.at_points(centre[None]).cpu().numpy(), terms])
         covs = np.concatenate([0 * covs[:1], covs])
     top = terms.max(axis=0)
     likelihoods = np.exp(np.maximum(terms - top, -200))

@@ -6,7 +6,6 @@ nothing about theta has an infinite `se`, and so zero precision.
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,25 +13,18 @@ from torch import Tensor
 
 import empbayes as eb
 from empbayes._base.arrays import Array, Index, Mask, shared
-from empbayes.certificate.enclosure import Enclosure
-from empbayes.certificate.normal import normal_enclosure
-from empbayes.kernels.base import Region
+from empbayes.data.compression import Accuracy
 from empbayes.kernels.block import Block
-from empbayes.kernels.gauss_transform import Field
-from empbayes.kernels.overlap import Overlap
-from empbayes.kernels.quadrature import Tilter
+from empbayes.kernels.capabilities import Region
+from empbayes.kernels.gauss_transform import GaussTransform
 from empbayes.numerics.box import Box
-from empbayes.numerics.link import Link
 from empbayes_plugins.kernels.normal.bins import binned, finely_binned
-from empbayes_plugins.kernels.normal.blurred import log_blurred
 from empbayes_plugins.kernels.normal.choosing import normal_block
 from empbayes_plugins.kernels.normal.condensing import condensed
 from empbayes_plugins.kernels.normal.confine import confined
 from empbayes_plugins.kernels.normal.crossings import crossings
-from empbayes_plugins.kernels.normal.gauss_transform import plane_of
+from empbayes_plugins.kernels.normal.gauss_transform import lattice_transform
 from empbayes_plugins.kernels.normal.noise import check_noise, precision
-from empbayes_plugins.kernels.normal.overlap import NormalOverlap
-from empbayes_plugins.kernels.normal.tilter import NormalTilter
 
 
 class Normal(eb.Kernel):
@@ -78,12 +70,6 @@ class Normal(eb.Kernel):
             return confined(centres, precision(rows), bounds)
         return bounds.clip(centres)
 
-    def check_together(self, rows: eb.Rows) -> None:
-        for coordinate in np.flatnonzero(np.isinf(rows.columns["se"]).all(axis=0)):
-            raise eb.InputError(
-                f"Coordinate {coordinate} (counting from 0) is missing in every fitted row. Leave it out."
-            )
-
     def region(self, rows: eb.Rows, bounds: Box) -> Region:
         """Soloff, Guntuboyina and Sen: the hull for proportional covariances, the box for diagonal ones."""
         se, corr = rows.columns["se"], rows.columns.get("corr")
@@ -112,50 +98,22 @@ class Normal(eb.Kernel):
     def crossings(self, rows: eb.Rows, heights: Array, count: int, bounds: Box) -> Array:
         return crossings(rows, heights, count, bounds)
 
-    def condensed(self, rows: eb.Rows) -> eb.Rows:
-        return condensed(rows)
-
-    def binned(self, rows: eb.Rows) -> eb.Rows | None:
-        return binned(rows)
-
-    def finely_binned(self, rows: eb.Rows) -> eb.Rows | None:
-        return finely_binned(rows)
+    def compress(self, rows: eb.Rows, accuracy: Accuracy) -> eb.Rows | None:
+        return {Accuracy.COARSE: binned, Accuracy.FINE: finely_binned, Accuracy.EXACT: condensed}[accuracy](
+            rows
+        )
 
     def block(self, rows: eb.Rows, device: torch.device) -> Block:
         return normal_block(rows, device)
 
-    def field(self, blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> Field | None:
-        return plane_of(blocks, log_divisors)
-
-    def enclosure(self, rows: eb.Rows, device: torch.device) -> Enclosure:
-        return normal_enclosure(rows, device)
-
-    def forgetting(self, rows: eb.Rows, missing: Mask) -> eb.Rows:
-        return replace(rows, columns={"se": np.where(missing[:, None], np.inf, rows.columns["se"])})
-
-    def is_conjugate(self, link: Link) -> bool:
-        return not link.bent.any()
+    def gauss_transform(
+        self, blocks: Sequence[Block], log_divisors: Sequence[Tensor]
+    ) -> GaussTransform | None:
+        return lattice_transform(blocks, log_divisors)
 
     def normal_noise(self, rows: eb.Rows) -> tuple[Array, Array | None]:
         return rows.columns["se"], rows.columns.get("corr")
 
-    def tilter(self, rows: eb.Rows, seen: Mask | None, link: Link, device: torch.device) -> Tilter:
-        if self.is_conjugate(link):
-            return NormalTilter(rows, seen, device)
-        if "corr" in rows.columns:
-            raise eb.InputError(
-                'Smooth priors take bounds or correlated errors, not both. Use prior="discrete".'
-            )
-        return super().tilter(rows, seen, link, device)
-
-    def log_blurred(self, y: Tensor, theta: Tensor, covs: Tensor | None, /, **columns: Tensor) -> Tensor:
-        return log_blurred(y, theta, covs, columns)
-
-    def column_shape(self, name: str, y_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return y_shape if name == "se" else (math.prod(y_shape),) * 2
-
-    def coordinate(self, rows: eb.Rows, axis: int) -> tuple[eb.Kernel, eb.Rows]:
-        return self, eb.Rows(rows.y[:, [axis]], {"se": shared(rows.columns["se"][:, [axis]])}, rows.weights)
-
-    def overlap(self, rows: eb.Rows, device: torch.device) -> Overlap:
-        return NormalOverlap(self, rows, device)
+    def coordinate(self, rows: eb.Rows, axis: int) -> tuple[eb.Kernel, eb.Rows, Mask]:
+        own = eb.Rows(rows.y[:, [axis]], {"se": shared(rows.columns["se"][:, [axis]])}, rows.weights)
+        return self, own, self.noisy(own)

@@ -7,8 +7,7 @@ import numpy as np
 import empbayes as eb
 from empbayes._base.arrays import Array, Index
 from empbayes.data.binning import LEAST_SAVING, bin_keys, matching_points
-from empbayes.numerics.cells import cell_labels
-from empbayes.solver.partition import typical
+from empbayes.numerics.cells import cell_labels, typical
 
 BIN_SIZES = {1: 0.08, 2: 0.5}  # in standard errors, by how many things vary between rows
 WIDE_BIN, WIDEST_BIN = 0.6, 0.9

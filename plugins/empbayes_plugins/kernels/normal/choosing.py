@@ -5,7 +5,7 @@ import torch
 
 import empbayes as eb
 from empbayes.kernels.block import Block
-from empbayes.solver.partition import typical
+from empbayes.numerics.cells import typical
 from empbayes_plugins.kernels.normal.blocks import ProductBlock, ResidualBlock
 from empbayes_plugins.kernels.normal.lattice_block import LatticeBlock
 from empbayes_plugins.kernels.normal.noise import precision

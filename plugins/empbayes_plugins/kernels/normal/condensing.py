@@ -16,14 +16,14 @@ LEAST_SAVING = 5
 PIECE = 65_536
 
 
-def condensed(rows: eb.Rows) -> eb.Rows:
+def condensed(rows: eb.Rows) -> eb.Rows | None:
     se = rows.columns["se"]
     if se.size > 1 or len(rows) < 20_000:
-        return rows
+        return None
     y, width = rows.y[:, 0], WIDTH * float(se[0, 0])
     low, high = np.quantile(y[:: len(y) // 2000], [0.002, 0.998]) + width * np.array([-200, 200])
     if not high - low < width * min(MOST_BINS, len(y) / (2 * LEAST_SAVING)) or max(-low, high) > 1e6 * width:
-        return rows
+        return None
     count = int((high - low) / width)
 
     def summed(index: int) -> tuple[eb.Array, eb.Array]:

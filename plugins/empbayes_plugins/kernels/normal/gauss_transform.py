@@ -10,7 +10,7 @@ from torch import Tensor
 from empbayes._base.arrays import Array
 from empbayes._base.threads import in_parallel
 from empbayes.kernels.block import Block
-from empbayes.kernels.gauss_transform import Field
+from empbayes.kernels.gauss_transform import GaussTransform
 from empbayes.numerics.box import Box
 from empbayes_plugins.kernels.normal.blocks import NormalBlock
 from empbayes_plugins.kernels.normal.lattice import RADIUS, Lattice, Line
@@ -22,7 +22,7 @@ LEAST_SHARE = 0.9  # of the rows
 COARSE, SEARCHED = 4, 2  # every so many nodes carry the metric, and are looked at for summits
 
 
-def plane_of(blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> Field | None:
+def lattice_transform(blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> GaussTransform | None:
     """The field of the blocks that have a lattice, if they hold nearly all the rows."""
     divisors = {
         block: divisor
@@ -46,7 +46,7 @@ def plane_of(blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> Field |
     lattices = {block: lattice for block, lattice in zip(able, found, strict=True) if lattice is not None}
     if _rows(list(lattices)) < LEAST_SHARE * rows:
         return None
-    return Plane(lines, lattices, [pair for pair in divisors.items() if pair[0] not in lattices])
+    return LatticeTransform(lines, lattices, [pair for pair in divisors.items() if pair[0] not in lattices])
 
 
 def _rows(blocks: Sequence[Block]) -> int:
@@ -60,7 +60,7 @@ def _covering(blocks: list[LatticeBlock], axis: int) -> Line:
     return Line.over(min(ends) - 2 * RADIUS * width, max(ends) + 2 * RADIUS * width, width)
 
 
-class Plane(Field):
+class LatticeTransform(GaussTransform):
     def __init__(
         self,
         lines: list[Line],

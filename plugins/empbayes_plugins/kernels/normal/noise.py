@@ -6,17 +6,16 @@ import numpy as np
 
 import empbayes as eb
 from empbayes._base.arrays import Array, Mask, per_row, refuse, shared
+from empbayes.kernels.normal import check_normal_columns
+from empbayes.kernels.scalar import check_se, se_out_of_range
 
-SE_RANGE = 1e-70, 1e70  # fourth powers of their inverses must stay finite
 MAX_Y = 1e75
 SINGULAR = 1e-10  # the least eigenvalue of a correlation matrix that can be inverted reliably
 ROUNDING = 1e-5  # how far from symmetric, or from a unit diagonal, a matrix may have been rounded
 
 
 def check_noise(y: Array, columns: Mapping[str, Array]) -> eb.Rows:
-    if set(columns) not in ({"se"}, {"se", "corr"}, {"cov"}):
-        given = " and ".join(columns) or "none of them"
-        raise eb.InputError(f"Normal noise needs se, or se with corr, or cov; got {given}.")
+    check_normal_columns(columns)
     refuse(np.abs(y) > MAX_Y, "y", f"is beyond ±{MAX_Y:g}", "Rescale the data.", y)
     shape, y = y.shape, y.reshape(len(y), -1)
     matrix: Array | None
@@ -25,7 +24,7 @@ def check_noise(y: Array, columns: Mapping[str, Array]) -> eb.Rows:
         variance = matrix.diagonal(axis1=1, axis2=2)
         _refuse_rows(variance < 0, name, "has a negative variance", columns)
         se = np.sqrt(variance)
-        _refuse_rows(_out_of_range(se), name, "has a variance beyond 1e±140", columns)
+        _refuse_rows(se_out_of_range(se), name, "has a variance beyond 1e±140", columns)
     else:
         name, se = "corr", columns["se"]
         matrix = _matrices("corr", columns["corr"], y.shape) if "corr" in columns else None
@@ -45,16 +44,6 @@ def check_noise(y: Array, columns: Mapping[str, Array]) -> eb.Rows:
         if (corr != np.eye(y.shape[1])).any():
             checked["corr"] = corr
     return eb.Rows(y, {name: shared(values) for name, values in checked.items()}, np.ones(len(y)), known)
-
-
-def check_se(se: Array) -> None:
-    refuse(se < 0, "se", "is negative", "A standard error must be zero or more.", se)
-    advice = "Rescale the data, or use 0 for an exact value and inf for an unknown one."
-    refuse(_out_of_range(se), "se", "is beyond 1e±70", advice, se)
-
-
-def _out_of_range(se: Array) -> Mask:
-    return ((se > 0) & (se < SE_RANGE[0])) | ((se > SE_RANGE[1]) & (se < np.inf))
 
 
 def _filled(y: Array, unseen: Mask) -> Array:

@@ -13,10 +13,13 @@ import numpy as np
 
 import empbayes as eb
 from empbayes._base.arrays import Array
-from empbayes.kernels.overlap import Overlap
+from empbayes.kernels.capabilities import NormalNoise
 from empbayes.numerics.box import Box
-from empbayes.numerics.interpolation import tabulated
-from empbayes.solver.passes import Passes
+from empbayes.solver.block_passes import BlockPasses
+from empbayes_plugins.objectives.l2.interpolation import tabulated
+from empbayes_plugins.objectives.l2.normal import NormalOverlap
+from empbayes_plugins.objectives.l2.overlap import Overlap
+from empbayes_plugins.objectives.l2.summed import SummedOverlap
 
 
 class L2(eb.Objective):
@@ -33,9 +36,12 @@ class L2(eb.Objective):
 
     def bind(self, problem: eb.Problem) -> Callable[[eb.DiscretePrior], eb.Iterate]:
         kernel = problem.kernel
-        overlap = kernel.overlap(problem.rows, problem.device)
+        form = NormalOverlap if isinstance(kernel, NormalNoise) else SummedOverlap
+        overlap = form(kernel, problem.rows, problem.device)
         passes = (
-            problem.passes if overlap.rows is problem.rows else Passes(kernel, overlap.rows, problem.device)
+            problem.passes
+            if overlap.rows is problem.rows
+            else BlockPasses(kernel, overlap.rows, problem.device)
         )
         divisor = passes.log_peak if overlap.by_peak else passes.zeros
         match: Callable[[Array], eb.Slopes] = partial(passes.slopes, log_divisor=divisor)

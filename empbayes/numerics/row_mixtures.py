@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array
-from empbayes.numerics import matrices as small
+from empbayes.numerics import matrices
 from empbayes.numerics.box import Box
 from empbayes.numerics.link import Link
-from empbayes.priors.row_posteriors import RowPosteriors
+from empbayes.numerics.row_posteriors import RowPosteriors
 
 ROOT_2 = math.sqrt(2)
 
@@ -37,10 +37,6 @@ class RowMixtures(RowPosteriors):
         return len(self.log_terms) - self.covs.shape[2]
 
     @cached_property
-    def log_marginal(self) -> Tensor:
-        return self.log_terms.logsumexp(dim=0)
-
-    @cached_property
     def weights(self) -> Tensor:
         excess = self.log_terms - self.log_terms.amax(dim=0)
         # exp is many times slower where it underflows.
@@ -54,14 +50,19 @@ class RowMixtures(RowPosteriors):
         mean, cov = self._moments()
         return mean, cov.diagonal(axis1=1, axis2=2)
 
+    def mean(self) -> Array:
+        if self.means.shape[2] > 1 or not self.link.is_identity:
+            return super().mean()
+        return (self.means[:, :, 0] @ self.weights).T.cpu().numpy()
+
     def cov(self) -> Array:
         return self._moments()[1]
 
     def _moments(self) -> tuple[Array, Array]:
         means, covs, points = self.link.theta(self.means), self.covs, self.points
         if self.link.bent.any() and covs.numel():
-            # Gauss–Hermite for each coordinate; the correlations carry over.
-            nodes, shares = np.polynomial.hermite_e.hermegauss(5)
+            # Gauss–Hermite for each coordinate; the correlations carry over. A quadrature's normals are narrow.
+            nodes, shares = np.polynomial.hermite_e.hermegauss(80 if self.exact else 5)
             spreads = torch.stack([self._spreads(axis) for axis in range(len(means))])
             values = torch.stack(
                 [self.link.theta(self.means[:, points:].add(spreads, alpha=z)) for z in nodes]
@@ -120,9 +121,9 @@ class RowMixtures(RowPosteriors):
         if self.covs.numel():
             places = ..., (chosen - self.points).clamp(min=0), row
             few = count < self.covs.shape[2]
-            factors = small.cholesky(self.covs[places]) if few else small.cholesky(self.covs)[places]
+            factors = matrices.cholesky(self.covs[places]) if few else matrices.cholesky(self.covs)[places]
             noise = like.new_tensor(rng.standard_normal((dimension, rows, count))) * (chosen >= self.points)
-            values = values + small.apply(factors, noise)
+            values = values + matrices.apply(factors, noise)
         return self.link.theta(values).permute(1, 2, 0).cpu().numpy()
 
 

@@ -13,11 +13,13 @@ from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes.data.binning import matching_points
 from empbayes.data.rows import Rows
-from empbayes.kernels.likelihood import Evaluator
-from empbayes.kernels.overlap import Overlap, without_needles
+from empbayes.kernels.counts import CountKernel
+from empbayes.kernels.evaluator import Evaluator, is_additive
 from empbayes.numerics.cells import cell_labels, distinct_labels, one_of_each
-from empbayes.priors.base import DiscretePrior
-from empbayes.solver.passes import Passes, PerRow
+from empbayes.priors.discrete import DiscretePrior
+from empbayes.solver.block_passes import BlockPasses
+from empbayes.solver.passes import PerRow
+from empbayes_plugins.objectives.l2.overlap import Overlap, without_needles
 
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
@@ -33,7 +35,7 @@ class SummedOverlap(Overlap):
 
     def __init__(self, kernel: Kernel, rows: Rows, device: torch.device) -> None:
         on_line = rows.y.ndim == 1 and kernel.theta_shape(rows.y) == ()
-        self.by_peak = on_line and not kernel.discrete and is_additive(kernel, rows, device)
+        self.by_peak = on_line and is_additive(kernel, rows, device)
         counts = on_line and kernel.discrete is not False and bool((rows.y == np.abs(np.rint(rows.y))).all())
         if not (self.by_peak or counts):
             raise InputError(
@@ -46,7 +48,11 @@ class SummedOverlap(Overlap):
             if self.by_peak:
                 y, lengths = _nodes(kernel, rows, noise, device)
             else:
-                y, lengths = kernel.outcomes(rows, noise.columns) or _plain_counts(rows)
+                y, lengths = (
+                    kernel.outcomes(rows, noise.columns)
+                    if isinstance(kernel, CountKernel)
+                    else _plain_counts(rows)
+                )
             if (size := size + len(y)) > MAX_NODES:
                 raise InputError(
                     f'Objective "l2" needs over {MAX_NODES:,} values of y for these rows. Use "likelihood".'
@@ -55,7 +61,9 @@ class SummedOverlap(Overlap):
         which, y, weights = map(np.concatenate, zip(*parts, strict=True))
         self._total = float(weights.sum())
         located = np.zeros((len(y), 1)), rows.widths.min(axis=0, keepdims=True)
-        self._passes = Passes(kernel, Rows(y, settings.take(which).columns, weights, None, located), device)
+        self._passes = BlockPasses(
+            kernel, Rows(y, settings.take(which).columns, weights, None, located), device
+        )
         self._divisor = lru_cache(maxsize=4)(self._one_over_marginal)
 
     def _one_over_marginal(self, prior: DiscretePrior) -> PerRow:
@@ -75,23 +83,6 @@ class SummedOverlap(Overlap):
         )
         divisor = self._passes.each(lambda zero: zero + np.log(scale), self._passes.zeros)
         return self._total * scale**2 * self._passes.gram(points, directions, divisor)[1]
-
-
-def is_additive(kernel: Kernel, rows: Rows, device: torch.device) -> bool:
-    few = rows.take(slice(None, None, 1 + len(rows) // 20))
-    shift, theta = (
-        0.77 * float(few.widths.mean()),
-        few.centres + np.array([-0.9, 0.4])[:, None, None] * few.widths,
-    )
-    moved = Rows(few.y + shift, few.columns, few.weights)
-    before, after = (_log_prob(kernel, *pair, device) for pair in ((few, theta), (moved, theta + shift)))
-    return bool(np.allclose(before, after, 1e-5, 1e-5))
-
-
-def _log_prob(kernel: Kernel, rows: Rows, theta: Array, device: torch.device) -> Array:
-    evaluator = Evaluator(kernel, rows, device)
-    constant = 0 if evaluator.constant is None else evaluator.constant
-    return (evaluator.varying(theta) + constant).cpu().numpy()
 
 
 def _settings(rows: Rows) -> Rows:
@@ -116,13 +107,13 @@ def _nodes(kernel: Kernel, rows: Rows, noise: Rows, device: torch.device) -> tup
         0, np.outer([-1, 1], np.geomspace(rows.widths.min() / 100, rows.widths.max() * 100, 600))
     )
     offset = float((rows.y - rows.centres[:, 0]).mean())
-    shape = _log_prob(kernel, noise, -(lags + offset)[:, None, None], device)[:, 0]
+    shape = Evaluator(kernel, noise, device).total(-(lags + offset)[:, None, None])[:, 0]
     shape = np.nan_to_num(shape, nan=-np.inf, neginf=-np.inf)
     at = np.sort(lags[shape > shape.max() - 0.5])
     width = (at[-1] - at[0]) / 2
     alone = Rows(np.zeros(1), noise.columns, np.ones(1))
     close = np.linspace(at[0], at[-1], 2001)
-    peak = max(_log_prob(kernel, alone, -(close + offset)[:, None, None], device).max(), shape.max())
+    peak = max(Evaluator(kernel, alone, device).total(-(close + offset)[:, None, None]).max(), shape.max())
     half, middle = np.ptp(rows.y) / 2 + 8 * width, (rows.y.max() + rows.y.min()) / 2
     step = (STEP if kernel.smooth is not False else KINKED_STEP) * width
     u = step * np.arange(-(count := int(min((half + 40 * width) / step, MAX_NODES))), count + 1)

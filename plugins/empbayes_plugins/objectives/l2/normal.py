@@ -9,11 +9,11 @@ import torch
 import empbayes as eb
 from empbayes._base.arrays import Array
 from empbayes.data.rows import take
-from empbayes.kernels.overlap import AdditiveOverlap, without_needles
 from empbayes.numerics.cells import cell_labels, distinct_labels, one_of_each
-from empbayes.numerics.interpolation import tabulated
-from empbayes.solver.passes import Passes
+from empbayes.solver.block_passes import BlockPasses
 from empbayes_plugins.kernels.normal.noise import precision
+from empbayes_plugins.objectives.l2.interpolation import tabulated
+from empbayes_plugins.objectives.l2.overlap import AdditiveOverlap, without_needles
 
 DIGITS = 11
 
@@ -42,7 +42,9 @@ class NormalOverlap(AdditiveOverlap):
             groups = np.split(order, np.cumsum(np.bincount(labels))[:-1])
             parts = [_interpolated(noise["se"][group], weights[group]) for group in groups]
             noise["se"], weights = (np.concatenate(part) for part in zip(*parts, strict=True))
-        passes = Passes(kernel, eb.Rows(np.zeros((len(weights), rows.y.shape[1])), noise, weights), device)
+        passes = BlockPasses(
+            kernel, eb.Rows(np.zeros((len(weights), rows.y.shape[1])), noise, weights), device
+        )
         self._passes = passes
         self._slopes: Callable[[Array], eb.Slopes] = partial(passes.slopes, log_divisor=passes.log_peak)
         self._on_line = rows.y.shape[1] == 1

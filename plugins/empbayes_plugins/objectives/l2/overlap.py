@@ -11,7 +11,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array
 from empbayes.data.rows import Rows
-from empbayes.priors.base import DiscretePrior
+from empbayes.priors.discrete import DiscretePrior
 
 NEEDLE = 20
 

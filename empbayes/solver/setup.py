@@ -1,7 +1,7 @@
-"""From a piece to its checked rows, and to the ordinary problem on them."""
+"""From the arguments of a call to their checked rows, and to the ordinary problem on them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,19 +10,14 @@ import numpy as np
 import torch
 
 from empbayes.data.collapsing import collapsed
-from empbayes.data.frames import from_frame
+from empbayes.data.compression import Accuracy, compress
 from empbayes.kernels.base import Kernel
-from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.capabilities import known_locations
+from empbayes.kernels.dataset import Dataset, checked_rows
 from empbayes.numerics.box import Box
 from empbayes.solver.objective import Objective
 from empbayes.solver.problem import Problem
 from empbayes.solver.strategy import AtomStrategy
-from empbayes.streaming.source import Piece
-
-
-def checked(kernel: Kernel, piece: Piece, keywords: tuple[str, ...] = ()) -> Dataset:
-    y, columns = from_frame(piece["y"], {name: values for name, values in piece.items() if name != "y"})
-    return Dataset.check(kernel, y, columns.pop("weights", None), columns, keywords)
 
 
 @dataclass(frozen=True)
@@ -37,13 +32,15 @@ class Setup:
     seed: int
     keywords: tuple[str, ...]
 
-    def check(self, piece: Piece) -> Dataset:
-        return checked(self.kernel, piece, self.keywords)
+    def check(self, arguments: Mapping[str, Any]) -> Dataset:
+        return checked_rows(self.kernel, arguments, self.keywords)
 
     def box(self, data: Dataset) -> Box:
         dimension = math.prod(data.theta_shape)
         box = Box.check(self.bounds, dimension).within(data.kernel.theta_box(dimension))
-        return self.atoms.reach(box) if data.kernel.locate(data.rows.take(slice(1))) is None else box
+        return (
+            self.atoms.reach(box) if known_locations(data.kernel, data.rows.take(slice(1))) is None else box
+        )
 
     @contextmanager
     def problem(self, data: Dataset, whole: bool = False) -> Iterator[Problem]:
@@ -52,7 +49,7 @@ class Setup:
         count = len(rows)
         # Fixed atoms may be the rows themselves.
         if self.atoms.free and not self.objective.is_quadratic:
-            rows = data.kernel.condensed(rows)
+            rows = compress(rows, Accuracy.EXACT, data.kernel) or rows
         rng = np.random.default_rng(self.seed)
         with data.naming_rows():
             problem = Problem(data.kernel, self.objective, rows, self.box(data), self.device, rng)

@@ -1,0 +1,127 @@
+"""What a kernel may offer beyond its log-density. It has a capability if it has that protocol's methods.
+
+The core asks for these with `isinstance`, and has a slower way that works without each one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from empbayes._base.arrays import Array, Index, Mask
+from empbayes._base.errors import InputError
+from empbayes.data.rows import Rows
+from empbayes.kernels.base import Kernel
+from empbayes.kernels.block import Block
+from empbayes.kernels.gauss_transform import GaussTransform
+from empbayes.numerics.box import Box
+from empbayes.numerics.link import Link
+
+
+@runtime_checkable
+class Locates(Protocol):
+    """Without it, each row's mode is found by a numerical search."""
+
+    def locate(self, rows: Rows) -> tuple[Array, Array] | None:
+        """Each row's best theta, (rows, d), and its likelihood's width there. None if they are not known."""
+
+
+@runtime_checkable
+class Separable(Protocol):
+    """Product priors, and a null for each coordinate, need it."""
+
+    def coordinate(self, rows: Rows, axis: int) -> tuple[Kernel, Rows, Mask]:
+        """One coordinate's own kernel and rows, and which of those rows have a likelihood."""
+
+
+@runtime_checkable
+class NormalNoise(Protocol):
+    """y is theta plus normal noise, given as `se`, as `se` with `corr`, or as `cov`.
+
+    Normal priors then have closed forms, `df` moderates the errors, and a fit can be certified.
+    """
+
+    def normal_noise(self, rows: Rows) -> tuple[Array, Array | None]:
+        """The standard errors, (rows or 1, d) and infinite where unseen, and any correlations."""
+
+
+@runtime_checkable
+class FastSums(Protocol):
+    """Without it, `log_prob` is called on every pair of a row and a point."""
+
+    def block(self, rows: Rows, device: torch.device) -> Block:
+        """The rows on the device. Their weights are their shares of the whole."""
+
+
+@runtime_checkable
+class TransformsSums(Protocol):
+    """Without it, the direction function at a point costs a sum over the rows."""
+
+    def gauss_transform(
+        self, blocks: Sequence[Block], log_divisors: Sequence[Tensor]
+    ) -> GaussTransform | None:
+        """Most of the blocks' ratios as one function, if that is far cheaper to read at many points."""
+
+
+class Region(NamedTuple):
+    within_hull: bool = False  # of the rows' best values
+    beyond: Box | None = None  # a larger box, if the atoms can leave that of the rows
+
+
+@runtime_checkable
+class Geometry(Protocol):
+    """Where the NPMLE's atoms can lie. Without it, each likelihood is taken to be aligned with the axes."""
+
+    def confine(self, rows: Rows, centres: Array, bounds: Box) -> Array:
+        """Each row's best theta within the bounds, given its best without them."""
+
+    def region(self, rows: Rows, bounds: Box) -> Region:
+        """A region that holds every atom."""
+
+    def pooled(self, rows: Rows, groups: Index, shares: Array) -> Array:
+        """About the best theta for each group of rows, their log-likelihoods weighted by `shares`."""
+
+    def crossings(self, rows: Rows, heights: Array, count: int, bounds: Box) -> Array:
+        """Points far from any one row that suit several, for the search to start from."""
+
+
+class AxisAligned(Geometry):
+    def confine(self, rows: Rows, centres: Array, bounds: Box) -> Array:
+        return bounds.clip(centres)
+
+    def region(self, rows: Rows, bounds: Box) -> Region:
+        return Region()
+
+    def pooled(self, rows: Rows, groups: Index, shares: Array) -> Array:
+        precisions = shares[:, :, None] / np.broadcast_to(rows.widths, rows.centres.shape)[groups] ** 2
+        return np.asarray((precisions * rows.centres[groups]).sum(axis=1) / precisions.sum(axis=1))
+
+    def crossings(self, rows: Rows, heights: Array, count: int, bounds: Box) -> Array:
+        pairs = np.column_stack(np.triu_indices(min(len(rows), int((2 * count) ** 0.5)), 1))
+        return bounds.clip(self.pooled(rows, pairs, np.full(pairs.shape, 0.5)))
+
+
+def geometry_of(kernel: Kernel) -> Geometry:
+    return kernel if isinstance(kernel, Geometry) else AxisAligned()
+
+
+def known_locations(kernel: Kernel, rows: Rows) -> tuple[Array, Array] | None:
+    """The rows' modes and widths, if they can be had without a search."""
+    return rows.located or (kernel.locate(rows) if isinstance(kernel, Locates) else None)
+
+
+def coordinate_of(kernel: Kernel, rows: Rows, axis: int) -> tuple[Kernel, Rows, Mask]:
+    if not isinstance(kernel, Separable):
+        raise InputError(
+            "This kernel cannot take theta one coordinate at a time, as an exact null and a product prior need."
+        )
+    return kernel.coordinate(rows, axis)
+
+
+def is_conjugate(kernel: Kernel, link: Link) -> bool:
+    """Whether normal components on this link have closed forms."""
+    return link.is_identity and isinstance(kernel, NormalNoise)

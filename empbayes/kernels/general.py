@@ -1,0 +1,150 @@
+"""The likelihoods of rows under any kernel, from checked arrays or from tensors that carry gradients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from empbayes._base.arrays import Array, Index, Mask
+from empbayes._base.errors import InputError
+from empbayes.data.rows import Rows
+from empbayes.kernels.base import Kernel, by_atoms
+from empbayes.kernels.block import IMPOSSIBLE
+from empbayes.kernels.capabilities import NormalNoise, coordinate_of
+from empbayes.kernels.evaluator import TINY, Evaluator
+from empbayes.kernels.independent import Independent
+from empbayes.kernels.likelihood import Likelihood
+from empbayes.kernels.locating import located
+from empbayes.kernels.normal import NormalLikelihood
+from empbayes.kernels.pairwise import block_of
+from empbayes.numerics.box import inset
+from empbayes.numerics.link import Link
+
+
+def likelihood_of(kernel: Kernel, rows: Rows, device: torch.device, seen: Mask | None = None) -> Likelihood:
+    """Of checked rows. A row that is not `seen` says nothing."""
+    form = NormalLikelihood.of if isinstance(kernel, NormalNoise) else CheckedLikelihood
+    return form(kernel, rows, device, seen)
+
+
+def likelihood_of_tensors(kernel: Kernel, y: Tensor, columns: Mapping[str, Tensor]) -> Likelihood:
+    """Of rows as a user names them. Each column is a number, or has a first axis for the rows."""
+    if isinstance(kernel, NormalNoise):
+        return NormalLikelihood.of_tensors(y, columns)
+    # Counts and quadrature cancel large numbers, which float32 cannot.
+    return TensorLikelihood(kernel, y.double(), {name: values.double() for name, values in columns.items()})
+
+
+def as_arrays(kernel: Kernel, columns: Mapping[str, Tensor]) -> dict[str, Array]:
+    """Such columns as `Kernel.check` takes them. A shared covariance goes once, to be factored once."""
+    return {
+        name: (values[0] if _is_shared_matrix(kernel, values) else values)
+        .detach()
+        .cpu()
+        .numpy()
+        .astype(np.float64)
+        for name, values in columns.items()
+    }
+
+
+def _is_shared_matrix(kernel: Kernel, values: Tensor) -> bool:
+    return values.ndim == 3 and values.stride(0) == 0 and isinstance(kernel, NormalNoise)
+
+
+class KernelLikelihood(Likelihood):
+    def __init__(self, kernel: Kernel, y: Array | Tensor, device: torch.device) -> None:
+        self._kernel, self._count, self._shape = kernel, len(y), kernel.theta_shape(y)
+        self.dimension, self.device = math.prod(self._shape), device
+        self.is_smooth, self.is_log_concave = bool(kernel.smooth), kernel.log_concave
+
+    def __len__(self) -> int:
+        return self._count
+
+    @cached_property
+    def link(self) -> Link:
+        return Link(self._kernel.theta_box(self.dimension))
+
+    def _inside(self, theta: Tensor) -> Tensor:
+        """In theta's own shape. Many densities are undefined on the edge of their support, so it is a limit."""
+        if not self.link.is_identity:
+            box = inset(self.link.box, TINY)
+            theta = theta.clamp(theta.new_tensor(box.low), theta.new_tensor(box.high))
+        return theta.reshape(*theta.shape[:2], *self._shape)
+
+
+class CheckedLikelihood(KernelLikelihood):
+    def __init__(self, kernel: Kernel, rows: Rows, device: torch.device, seen: Mask | None = None) -> None:
+        super().__init__(kernel, rows.y, device)
+        self._rows, self._seen = rows, seen
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._kernel, self._rows, self.device)
+
+    def _where_seen(self, values: Tensor) -> Tensor:
+        return (
+            values
+            if self._seen is None
+            else values.masked_fill(torch.tensor(~self._seen, device=self.device), 0)
+        )
+
+    def log_prob(self, theta: Tensor) -> Tensor:
+        values = self._evaluator.log_prob(self._inside(theta))
+        return self._where_seen(values.nan_to_num(IMPOSSIBLE, None, IMPOSSIBLE))
+
+    def at_atoms(self, atoms: Tensor) -> Tensor:
+        if atoms.requires_grad:
+            return super().at_atoms(atoms)
+        return self._where_seen(block_of(self._kernel, self._rows, self.device).log_prob(atoms.cpu().numpy()))
+
+    def bumps(self, link: Link) -> tuple[Array, Array]:
+        rows = located(self._kernel, self._rows, link.box, self.device)
+        centres, widths = link.bumps(rows.centres, rows.widths)
+        return centres, widths if self._seen is None else np.where(self._seen[:, None], widths, np.inf)
+
+    def take(self, index: Index) -> Likelihood:
+        seen = None if self._seen is None else self._seen[index]
+        return CheckedLikelihood(self._kernel, self._rows.take(index), self.device, seen)
+
+    def coordinate(self, axis: int) -> Likelihood:
+        kernel, rows, seen = coordinate_of(self._kernel, self._rows, axis)
+        seen = seen if self._seen is None else seen & self._seen
+        if not seen.any():  # the kernel may be unable to take such rows' values
+            return NormalLikelihood.blank(len(self), 1, self.device)
+        return likelihood_of(kernel, rows, self.device, None if seen.all() else seen)
+
+
+class TensorLikelihood(KernelLikelihood):
+    def __init__(self, kernel: Kernel, y: Tensor, columns: Mapping[str, Tensor]) -> None:
+        super().__init__(kernel, y, y.device)
+        self._y, self._columns = y, columns
+
+    @cached_property
+    def _checked(self) -> Likelihood:
+        rows = self._kernel.check(self._y.detach().cpu().numpy(), as_arrays(self._kernel, self._columns))
+        return CheckedLikelihood(self._kernel, rows, self.device)
+
+    def log_prob(self, theta: Tensor) -> Tensor:
+        columns = {name: values[None] if values.ndim else values for name, values in self._columns.items()}
+        return by_atoms(self._kernel, self._y[None], self._inside(theta.double()), columns)
+
+    def bumps(self, link: Link) -> tuple[Array, Array]:
+        return self._checked.bumps(link)
+
+    def take(self, index: Index) -> Likelihood:
+        return self._checked.take(index)
+
+    def coordinate(self, axis: int) -> Likelihood:
+        if not isinstance(kernel := self._kernel, Independent):
+            raise InputError(
+                "Under this kernel a product of priors has no marginal in closed form. Give a list of kernels, "
+                'one for each coordinate, or learn another family, such as prior="normal".'
+            )
+        return likelihood_of_tensors(
+            kernel.parts[axis], self._y[:, axis], kernel.columns_of(axis, self._columns)
+        )
