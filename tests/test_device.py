@@ -110,7 +110,7 @@ def test_many_rows_in_bins_and_distant_blocks(check, shape):
 
 def test_sums_through_a_field(check, monkeypatch):
     monkeypatch.setattr("empbayes.solver.partition.FEWEST_FOR_CLASSES", 0)
-    monkeypatch.setattr("empbayes.solver.block_passes.FEWEST_FOR_FIELD", 1)
+    monkeypatch.setattr("empbayes.solver.block_passes.FEWEST_FOR_TRANSFORM", 1)
     monkeypatch.setattr("empbayes_plugins.kernels.normal.gauss_transform.NODES_PER_ROW", 1000)
     rng = np.random.default_rng(2)
     se = rng.uniform(0.9, 1.1, (5000, 2))

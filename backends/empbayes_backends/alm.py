@@ -16,7 +16,7 @@ import numpy as np
 from scipy import linalg
 
 import empbayes as eb
-from empbayes._base.arrays import Array
+from empbayes.data import Array
 from empbayes_backends.stored import OnMatrix, StoredMatrix
 
 FIRST_PENALTY, GROWTH, MAX_PENALTY = 1.0, 4.0, 1e6
@@ -59,14 +59,14 @@ class AugmentedLagrangian(eb.MixingModel):
 
     def step(self, problem: eb.Problem, state: Multipliers, peaks: eb.Peaks) -> Multipliers | None:
         matrix, penalty = state.matrix, state.penalty
-        stiffness = ROW_PENALTY * (1 + penalty) * state.marginals**2
+        row_penalty = ROW_PENALTY * (1 + penalty) * state.marginals**2
 
         def at(dual: Array, heights: Array) -> Point:
             weights = np.maximum(state.weights + penalty * (heights - 1), 0)
-            pull = state.marginals - stiffness * dual
-            root = np.sqrt(pull * pull + 4 * stiffness)
-            marginals = np.where(pull > 0, (root + pull) / 2, 2 * stiffness / (root + np.abs(pull)))
-            rows = np.log(marginals) + marginals**2 / (2 * stiffness)
+            linear = state.marginals - row_penalty * dual
+            root = np.sqrt(linear * linear + 4 * row_penalty)
+            marginals = np.where(linear > 0, (root + linear) / 2, 2 * row_penalty / (root + np.abs(linear)))
+            rows = np.log(marginals) + marginals**2 / (2 * row_penalty)
             return Point(
                 weights @ weights / (2 * penalty) + matrix.shares @ rows, dual, heights, weights, marginals
             )
@@ -78,10 +78,10 @@ class AugmentedLagrangian(eb.MixingModel):
             residual = matrix.mix(point.weights[active], active) - point.marginals
             if np.abs(residual / point.marginals).max() < accuracy:
                 break
-            inverse = 1 / point.marginals**2 + 1 / stiffness
+            inverse = 1 / point.marginals**2 + 1 / row_penalty
             system = matrix.gram(active, inverse) + np.eye(len(active)) / penalty
-            pulled = matrix.mean(residual * inverse, active)
-            correction = linalg.cho_solve(linalg.cho_factor(system), pulled) if len(active) else pulled
+            projected = matrix.mean(residual * inverse, active)
+            correction = linalg.cho_solve(linalg.cho_factor(system), projected) if len(active) else projected
             direction = inverse * (matrix.mix(correction, active) - residual)
             rise, slope = matrix.mean(direction), float(matrix.shares @ (residual * direction))
             for step in 0.5 ** np.arange(40):

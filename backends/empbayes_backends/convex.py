@@ -16,8 +16,8 @@ import torch
 from scipy import sparse
 
 import empbayes as eb
-from empbayes._base.arrays import Array
-from empbayes._base.extras import optional
+from empbayes.data import Array
+from empbayes.metrics import optional
 from empbayes_backends.stored import StoredMatrix
 
 MAX_ATOMS, MAX_PAIRS = 5000, 20_000_000

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
 
-from empbayes._base.arrays import Array, Index
+from empbayes.data import Array, Index
 
 
 class Elimination:
@@ -23,7 +23,7 @@ class Elimination:
     def _forward(self, columns: Array) -> Array:
         return np.asarray(lapack.dtrtrs(self._factor, columns, lower=True)[0])
 
-    def stiffen(self, index: Index, amounts: Array) -> None:
+    def add_ridge(self, index: Index, amounts: Array) -> None:
         """Add to those entries of the first A's diagonal. By Woodbury's identity, few cost little."""
         roots = np.zeros((len(self._half), len(index)), order="F")
         roots[index, np.arange(len(index))] = np.sqrt(amounts)

@@ -10,8 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.arrays import Array, check_count, check_flag
-from empbayes.solver.search.base import Search
+from empbayes.data import Array
+from empbayes.registry import check_count, check_flag
+from empbayes.solver import Search
 from empbayes_backends.particles import FLOOR, cloud, seeded, uphill
 from empbayes_backends.stored import FirstOrder, OnMatrix, StoredMatrix
 
@@ -86,11 +87,11 @@ def _extrapolated(
     path: Array, scale: Array | float, settle: Callable[[Array], Found], loss: Callable[[Found], float]
 ) -> Found:
     """SQUAREM from three successive tables of parameters, whose first column is the weights."""
-    change, bend = path[1] - path[0], path[2] - 2 * path[1] + path[0]
-    length = float(np.linalg.norm(change * scale) / (np.linalg.norm(bend * scale) + 1e-300))
+    change, curvature = path[1] - path[0], path[2] - 2 * path[1] + path[0]
+    length = float(np.linalg.norm(change * scale) / (np.linalg.norm(curvature * scale) + 1e-300))
     plain = settle(path[2])
     while 1.5 < length < 1e9:
-        table = path[0] + 2 * length * change + length**2 * bend
+        table = path[0] + 2 * length * change + length**2 * curvature
         table[:, 0] = np.maximum(table[:, 0], 0.1 * path[2, :, 0])
         table[:, 0] /= table[:, 0].sum()
         if loss(found := settle(table)) <= loss(plain):

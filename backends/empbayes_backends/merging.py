@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from empbayes._base.arrays import Array
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.data import Array
+from empbayes.priors import DiscretePrior
 
 
 def merged(points: Array, weights: Array, metric: Array, unit: Array, near: Array | float) -> DiscretePrior:

@@ -8,11 +8,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import empbayes as eb
-from empbayes._base.arrays import Array
-from empbayes.numerics.simplex import minimise_on_simplex
-from empbayes.numerics.weights import best_weights
-from empbayes.solver.search.base import MANY_ATOMS, Search
-from empbayes.solver.search.free import ON_AN_ATOM
+from empbayes.data import Array
+from empbayes.numerics import best_weights, minimise_on_simplex
+from empbayes.solver import MANY_ATOMS, ON_AN_ATOM, Search
 from empbayes_backends.merging import merged
 from empbayes_backends.quadratic import QuadraticModel
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from empbayes._base.arrays import Array
-from empbayes._base.errors import InputError
-from empbayes.numerics.slopes import Axes, Slopes
-from empbayes.priors.discrete import DiscretePrior
-from empbayes.solver.problem import Problem
+import empbayes as eb
+from empbayes.data import Array
+from empbayes.numerics import Axes, Slopes
+from empbayes.priors import DiscretePrior
+from empbayes.solver import Problem
 
 FLOOR = 1e-100  # a weight that reached zero could never return
 
@@ -14,7 +14,7 @@ FLOOR = 1e-100  # a weight that reached zero could never return
 def cloud(problem: Problem, count: int) -> DiscretePrior:
     """At most `count` rows, one from each of the smallest cells that allow it, with their cells' weights."""
     if not problem.smooth:
-        raise InputError(
+        raise eb.InputError(
             'This likelihood has a kink or a jump, so it has no gradient to move atoms along. Use "newton".'
         )
     for size in 0.25 * 1.2 ** np.arange(40):

@@ -6,13 +6,10 @@ Moving atom j by δ changes the mixture by u · ∇p with u = w δ. To second or
 
 import numpy as np
 
-from empbayes._base.arrays import Array
-from empbayes.numerics.simplex import minimise_on_simplex
-from empbayes.numerics.slopes import Axes
-from empbayes.priors.discrete import DiscretePrior
-from empbayes.solver.objective import Iterate
-from empbayes.solver.problem import Problem
-from empbayes.solver.search.base import MANY_ATOMS, Peaks
+from empbayes.data import Array
+from empbayes.numerics import Axes, minimise_on_simplex
+from empbayes.priors import DiscretePrior
+from empbayes.solver import MANY_ATOMS, Iterate, Peaks, Problem
 from empbayes_backends.elimination import Elimination
 from empbayes_backends.merging import merged
 
@@ -20,7 +17,7 @@ MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves alon
 FEWEST_SKETCHED = 200  # unknowns; with fewer, exact curvature costs less than a search
 MAX_MOVE = 0.7  # in noise widths
 ATTEMPTS = 3
-# Times a move's square and curvature, this stiffness stands for its fourth power: on a line, and otherwise.
+# Times a move's square and curvature, this ridge stands for its fourth power: on a line, and otherwise.
 BOW = 0.3, 2.0
 MISFIT = 0.2  # of a step's gain
 NEAR, MERGING_COST = 0.2, 0.05  # atoms this close are merged, if each pair costs that share of the gain
@@ -73,7 +70,7 @@ class QuadraticModel:
         """The weights, how far each old atom goes along each of its axes, and the fall to first order."""
         count, old = len(self._points), len(self._iterate.prior)
         hessian, axes, start = self._hessian, self._axes, self._weights
-        first = (np.abs(axes.bend) + (damping + 1e-12)) / start[:old, None]
+        first = (np.abs(axes.curvature) + (damping + 1e-12)) / start[:old, None]
         matrix, own = hessian[count:, count:].copy(), hessian.diagonal()[count:].reshape(old, -1)
         matrix.flat[:: len(matrix) + 1] += first.ravel()
         # The moves have no limits, so they are eliminated and leave a smaller problem in the weights.
@@ -88,22 +85,22 @@ class QuadraticModel:
             # The model leaves out the fourth power of a long move, and an atom that loses its weight cannot
             # carry its move at all. Where either matters, hold those atoms back and solve again.
             squares = ((moves / np.maximum(carriers, start[:old, None] / 2)) ** 2).sum(axis=1, keepdims=True)
-            bowing, stiffness = bow * own * squares, first + added
+            bowing, ridge = bow * own * squares, first + added
             lost = own * (moves - lengths * carriers) ** 2
             errors = (lost + np.maximum(bowing - added, 0) * moves**2).sum(axis=1)
             gain = max(self._heights @ (weights - start) + (axes.slope * moves).sum(), 0)
             if errors.sum() <= MISFIT * gain or attempt == ATTEMPTS - 1:
                 break
             # A stiffer atom goes less far and bows less; the two balance at this cube root.
-            wanted = np.minimum(bowing, np.cbrt(bowing) * np.cbrt(stiffness) ** 2)
+            wanted = np.minimum(bowing, np.cbrt(bowing) * np.cbrt(ridge) ** 2)
             excess = np.abs(moves).max(axis=1, keepdims=True) / (
                 MAX_MOVE * carriers + 1e-4 * start[:old, None]
             )
-            wanted = np.where(excess > 1, (stiffness + 0.01 * own) * 3 * excess, wanted)
+            wanted = np.where(excess > 1, (ridge + 0.01 * own) * 3 * excess, wanted)
             order = np.argsort(errors)
             held = order[np.cumsum(errors[order]) > MISFIT * gain / 10]
             added[held] = np.maximum(added, wanted)[held]
-            free.stiffen(np.flatnonzero(added), added[added != 0])
+            free.add_ridge(np.flatnonzero(added), added[added != 0])
         return weights, lengths, gain
 
     def _reached(self, weights: Array, lengths: Array, near: Array | float) -> DiscretePrior:
@@ -127,7 +124,7 @@ class QuadraticModel:
 
 def _along_newton_line(axes: Axes) -> Axes:
     """One axis for each atom: about the way it would go if the others stood still."""
-    line = axes.slope / (0.3 + 0.7 * np.abs(axes.bend))
+    line = axes.slope / (0.3 + 0.7 * np.abs(axes.curvature))
     line /= np.maximum(np.linalg.norm(line, axis=1, keepdims=True), 1e-300)
-    slope, bend = (line * axes.slope).sum(axis=1), (line**2 * np.abs(axes.bend)).sum(axis=1)
-    return Axes(axes.offset(line)[:, None], slope[:, None], -bend[:, None])
+    slope, curvature = (line * axes.slope).sum(axis=1), (line**2 * np.abs(axes.curvature)).sum(axis=1)
+    return Axes(axes.offset(line)[:, None], slope[:, None], -curvature[:, None])

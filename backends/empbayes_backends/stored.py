@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from empbayes._base.arrays import Array, Index
-from empbayes._base.errors import InputError
-from empbayes._base.threads import in_parallel
-from empbayes.fitting.model import MixingModel
-from empbayes.numerics.cells import distinct_labels
-from empbayes.priors.discrete import DiscretePrior
-from empbayes.solver.method import State
-from empbayes.solver.problem import Problem
+import empbayes as eb
+from empbayes.data import Array, Index
+from empbayes.fitting import MixingModel
+from empbayes.numerics import distinct_labels, in_parallel
+from empbayes.priors import DiscretePrior
+from empbayes.solver import Problem, State
 
 MAX_NUMBERS = 500_000_000
 TILE_BYTES = 1 << 22  # a tile is read from memory once for both of EM's products
@@ -30,7 +28,7 @@ class StoredMatrix:
     def __init__(self, problem: Problem, atoms: Array, single: bool = False) -> None:
         rows = len(problem.rows)
         if rows * len(atoms) > MAX_NUMBERS:
-            raise InputError(
+            raise eb.InputError(
                 f"This backend stores a matrix of {rows:,} rows × {len(atoms):,} atoms, over the limit of "
                 f'{MAX_NUMBERS:,} numbers. Use fewer atoms, or backend "newton", which stores none.'
             )

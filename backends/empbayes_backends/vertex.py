@@ -3,7 +3,7 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.arrays import Array
+from empbayes.data import Array
 from empbayes_backends.stored import FirstOrder, OnMatrix, StoredMatrix
 
 

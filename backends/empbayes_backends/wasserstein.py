@@ -8,8 +8,9 @@ one, so that a neglected row cannot fling a particle past itself.
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.arrays import Array, check_count, check_number
-from empbayes.solver.search.base import Search
+from empbayes.data import Array
+from empbayes.registry import check_count, check_number
+from empbayes.solver import Search
 from empbayes_backends.particles import FLOOR, cloud, seeded, uphill
 from empbayes_backends.stored import FirstOrder
 

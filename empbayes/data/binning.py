@@ -6,7 +6,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array, Index
 from empbayes.data.rows import Rows
-from empbayes.numerics.cells import cell_labels, one_of_each, typical
+from empbayes.numerics.cells import cell_labels, cell_means, one_of_each, typical
 
 LEAST_SAVING = 2.5
 
@@ -18,11 +18,7 @@ def matching_points(table: Array, weights: Array, labels: Index) -> tuple[Array,
     column that is Gauss's two-point rule, whose error is of fourth order in the bin's width.
     """
     axes = table.shape[1]
-    totals = np.bincount(labels, weights)
-    within = weights / totals[labels]
-
-    def mean(values: Array) -> Array:
-        return np.asarray(np.bincount(labels, within * values))
+    totals, mean = cell_means(labels, weights)
 
     centres = np.stack([mean(column) for column in table.T], axis=1)
     residuals = [column - centre[labels] for column, centre in zip(table.T, centres.T, strict=True)]
@@ -60,8 +56,8 @@ def representatives(rows: Rows) -> Rows | None:
     labels = cell_labels(keys)
     if labels.max() > len(rows) / LEAST_SAVING:
         return None
-    totals = np.bincount(labels, rows.weights).astype(np.float64)
-    astray = sum((x - (np.bincount(labels, rows.weights * x) / totals)[labels]) ** 2 for x in within.T)
+    totals, mean = cell_means(labels, rows.weights)
+    astray = sum((x - mean(x)[labels]) ** 2 for x in within.T)
     order = np.argsort(-np.asarray(astray))
     return replace(rows.take(order[one_of_each(labels[order])]), weights=totals)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from empbayes._base.arrays import Array, Index, Mask, shared
+from empbayes.numerics.cells import cell_means
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,13 @@ class Rows:
 
     def averaged(self, labels: Index) -> Rows:
         """One row for each label 0, 1, ...: its rows' weighted mean, with their total weight."""
-        totals = np.bincount(labels, self.weights).astype(np.float64)
-        within = self.weights / totals[labels]
+        totals, of_column = cell_means(labels, self.weights)
 
         def mean(values: Array) -> Array:
             if len(values) < len(self):
                 return values
-            sums = [np.bincount(labels, within * column) for column in values.reshape(len(self), -1).T]
-            return np.stack(sums, axis=1, dtype=np.float64).reshape(len(totals), *values.shape[1:])
+            sums = [of_column(column) for column in values.reshape(len(self), -1).T]
+            return np.stack(sums, axis=1).reshape(len(totals), *values.shape[1:])
 
         return Rows(mean(self.y), {name: mean(values) for name, values in self.columns.items()}, totals)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from empbayes._base.arrays import Array
+from empbayes._base.arrays import Array, Index
 from empbayes.data.rows import Rows
 from empbayes.numerics.cells import typical
 
@@ -26,3 +26,9 @@ def sampled(rows: Rows, needs: Array, count: int, uniform: Array) -> Rows:
         chances += measure * scale
     taken = np.flatnonzero(uniform < chances)
     return replace(rows.take(taken), weights=rows.weights[taken] / np.minimum(chances[taken], 1))
+
+
+def weighted_order(weights: Array, rng: np.random.Generator) -> Index:
+    """The order in which they come when drawn by their weights, without replacement."""
+    with np.errstate(over="ignore"):
+        return np.argsort(-weights / rng.exponential(size=len(weights)))

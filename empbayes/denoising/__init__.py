@@ -1,1 +1,31 @@
-"""Calibrated posteriors: learning a prior for that job, and the figures that follow from it."""
+"""`eb.denoise`: learn a prior that gives calibrated posteriors, and the figures that follow from it."""
+
+from empbayes.denoising.cross_validation import ENOUGH_SCORED as ENOUGH_SCORED
+from empbayes.denoising.cross_validation import Score as Score
+from empbayes.denoising.cross_validation import cross_validate as cross_validate
+from empbayes.denoising.entry import denoise as denoise
+from empbayes.denoising.family import PriorFamily as PriorFamily
+from empbayes.denoising.model import PosteriorModel as PosteriorModel
+from empbayes.denoising.multivariate.covariance import Form as Form
+from empbayes.denoising.multivariate.covariance import toward_common as toward_common
+from empbayes.denoising.multivariate.deconvolving import Deconvolved as Deconvolved
+from empbayes.denoising.multivariate.deconvolving import deconvolved as deconvolved
+from empbayes.denoising.multivariate.deconvolving import normals_of_groups as normals_of_groups
+from empbayes.denoising.multivariate.normal_fit import fit_normal as fit_normal
+from empbayes.denoising.multivariate.survey import VectorSurvey as VectorSurvey
+from empbayes.denoising.multivariate.survey import branch_shares as branch_shares
+from empbayes.denoising.multivariate.survey import has_normal_vectors as has_normal_vectors
+from empbayes.denoising.normal_mixtures.averaging import averaged as averaged
+from empbayes.denoising.normal_mixtures.averaging import blended as blended
+from empbayes.denoising.normal_mixtures.averaging import described as described
+from empbayes.denoising.normal_mixtures.averaging import null_pseudo_count as null_pseudo_count
+from empbayes.denoising.normal_mixtures.averaging import spike_points as spike_points
+from empbayes.denoising.normal_mixtures.candidates import MOST_FREE_COORDINATES as MOST_FREE_COORDINATES
+from empbayes.denoising.normal_mixtures.candidates import check_few_coordinates as check_few_coordinates
+from empbayes.denoising.normal_mixtures.candidates import fit_mixtures as fit_mixtures
+from empbayes.denoising.normal_mixtures.candidates import one_normal as one_normal
+from empbayes.denoising.normal_mixtures.candidates import takes_free_mixtures as takes_free_mixtures
+from empbayes.denoising.normal_mixtures.mixture_fit import Fitted as Fitted
+from empbayes.denoising.posterior import Posterior as Posterior
+from empbayes.denoising.survey import MOST_ROWS as MOST_ROWS
+from empbayes.denoising.survey import Survey as Survey

@@ -18,7 +18,7 @@ SURE = 2.5  # standard errors
 NEGLIGIBLE = 0.005  # nats a row
 
 # From rows to learn from and rows to score, the log-density of the latter; None if it has nothing to offer.
-Contender: TypeAlias = Callable[[Index, Index], Array | None]
+Candidate: TypeAlias = Callable[[Index, Index], Array | None]
 
 
 class Score(NamedTuple):
@@ -30,8 +30,8 @@ class Score(NamedTuple):
     rows: int
 
 
-def race(
-    contenders: Mapping[str, Contender],
+def cross_validate(
+    candidates: Mapping[str, Candidate],
     weights: Array,
     rng: np.random.Generator,
     most_rows: int = 5000,
@@ -41,15 +41,15 @@ def race(
 
     At most `most_rows` take part, and no fold starts once `enough_rows` have been scored.
     """
-    if len(weights) < FEWEST_ROWS or len(contenders) == 1:
-        return (Score(next(iter(contenders)), 0.0, 0.0, 0),)
+    if len(weights) < FEWEST_ROWS or len(candidates) == 1:
+        return (Score(next(iter(candidates)), 0.0, 0.0, 0),)
     rows = rng.permutation(len(weights))[:most_rows]
     folds = [rows[start::FOLDS] for start in range(FOLDS)]
     table = _Table(weights[np.concatenate(folds)])
-    running = list(contenders)
+    running = list(candidates)
     for index, test in enumerate(folds):
         train = np.concatenate(folds[:index] + folds[index + 1 :])
-        found = {name: contenders[name](train, test) for name in running}
+        found = {name: candidates[name](train, test) for name in running}
         if index == 0:
             running = [name for name in running if found[name] is not None]
         offered = [values for values in found.values() if values is not None]

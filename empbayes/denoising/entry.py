@@ -143,7 +143,7 @@ def _learn(
             coordinate_of(data.kernel, data.rows.take(slice(1)), 0)  # a kernel that cannot must say so now
             nulls = PendingNulls((family, data), box, point, is_location, work.device, threads, seed)
         survey = Survey(problem, data.theta_shape, point, work.bar)
-        chosen, scores = family.narrowed(survey)
+        chosen, scores = family.selected(survey)
         # Its own generator leaves the plain prior the same whether or not side information was tried.
         aside = work._replace(rng=np.random.default_rng([seed, 1]))
         found, side_scores = conditioned(family, chosen, data, point, use_noise, aside)

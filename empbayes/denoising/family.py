@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from empbayes.denoising.cross_validation import Score
-from empbayes.denoising.normal_mixtures.averaging import cautious
+from empbayes.denoising.normal_mixtures.averaging import conservative_null_prior
 from empbayes.denoising.survey import Survey
 from empbayes.priors.base import Prior
 from empbayes.registry.kinds import Part
@@ -17,7 +17,7 @@ class PriorFamily(Part, ABC):
     def learn(self, survey: Survey) -> tuple[Prior, str]:
         """The prior behind moments, intervals and draws, and one line on what was chosen and why."""
 
-    def offers(self, survey: Survey) -> bool:
+    def applies(self, survey: Survey) -> bool:
         """Whether this family is worth comparing with others on these rows."""
         return True
 
@@ -25,10 +25,10 @@ class PriorFamily(Part, ABC):
         """A prior that is good enough to compare families by, if one is much quicker to learn."""
         return self.learn(survey)[0]
 
-    def narrowed(self, survey: Survey) -> "tuple[PriorFamily, tuple[Score, ...]]":
+    def selected(self, survey: Survey) -> "tuple[PriorFamily, tuple[Score, ...]]":
         """For a family that chooses among others: its choice for these rows, and the scores behind it."""
         return self, ()
 
     def learn_null(self, survey: Survey) -> Prior:
         """The prior behind sign and null figures, for one coordinate whose `survey.null` is set."""
-        return cautious(survey)
+        return conservative_null_prior(survey)

@@ -57,20 +57,22 @@ class Learned:
 
     def posterior(self, data: Dataset, own: Prior | None = None) -> Posterior:
         """`own` is the prior of these very rows, if they were learned from."""
-        law = UnderPrior(self.prior.for_data(data) if own is None else own, data, self.device, self.threads)
+        posteriors = UnderPrior(
+            self.prior.for_data(data) if own is None else own, data, self.device, self.threads
+        )
         if self.null is None:
-            return Posterior(self, data, law, None)
+            return Posterior(self, data, posteriors, None)
         if self.nulls is None:
-            return Posterior(self, data, law, Signs([law], self.null, data.rows.weights))
+            return Posterior(self, data, posteriors, Signs([posteriors], self.null, data.rows.weights))
         # The null priors see neither side information nor other coordinates, so the main one may know better.
         knows_more = isinstance(self.prior, ConditionalPrior) or len(self.null) > 2
-        others: list[Callable[[Array], Array]] = [law.sides] if knows_more else []
+        others: list[Callable[[Array], Array]] = [posteriors.sides] if knows_more else []
         if self.bands is not None:
             others.append(partial(self.bands.sides, data, self.device, self.threads))
-        signs = Signs(partial(self._null_laws, data), self.null, data.rows.weights, others)
-        return Posterior(self, data, law, signs)
+        signs = Signs(partial(self._null_posteriors, data), self.null, data.rows.weights, others)
+        return Posterior(self, data, posteriors, signs)
 
-    def _null_laws(self, data: Dataset) -> list[Posteriors]:
+    def _null_posteriors(self, data: Dataset) -> list[Posteriors]:
         pairs = zip(self.null_priors or (), data.coordinates(), strict=True)
         return [UnderPrior(prior, part, self.device, self.threads) for prior, part in pairs]
 

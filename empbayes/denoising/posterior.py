@@ -29,7 +29,7 @@ class Posterior(Applicable, Plottable):
 
     learned: Learned
     data: Dataset
-    _law: Posteriors
+    _posteriors: Posteriors
     _signs: Signs | None
     _transforms: tuple[tuple[Callable[[Array], Any], float | None, int], ...] = ()
 
@@ -47,14 +47,16 @@ class Posterior(Applicable, Plottable):
         return PosteriorModel(self.learned.settled(), self.layout)
 
     def _shaped(self, values: Array) -> Array:
-        return values.reshape(-1, *self._law.shape)
+        return values.reshape(-1, *self._posteriors.shape)
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        return self._exact_moments(self._law.figure(lambda block: np.stack(block.moments(), axis=1)))
+        return self._exact_moments(self._posteriors.figure(lambda block: np.stack(block.moments(), axis=1)))
 
     def _exact_moments(self, table: Array) -> tuple[Array, Array]:
-        return frozen(self._law.exactly(table[:, 0])), frozen(self._law.exactly(table[:, 1], 0.0))
+        return frozen(self._posteriors.exactly(table[:, 0])), frozen(
+            self._posteriors.exactly(table[:, 1], 0.0)
+        )
 
     @property
     def mean(self) -> Array:
@@ -63,14 +65,14 @@ class Posterior(Applicable, Plottable):
     @cached_property
     def cov(self) -> Array:
         """(rows, d, d); for a scalar theta, the variances."""
-        law = self._law
-        size = math.prod(law.shape) ** 2
-        check_size(f"cov for {law.rows:,} rows", law.rows * size)
-        cov = law.figure(lambda block: block.cov(), size)
-        if law.known is not None:
-            cov *= np.isnan(law.known[:, None]) * np.isnan(law.known[:, :, None])
+        posteriors = self._posteriors
+        size = math.prod(posteriors.shape) ** 2
+        check_size(f"cov for {posteriors.rows:,} rows", posteriors.rows * size)
+        cov = posteriors.figure(lambda block: block.cov(), size)
+        if posteriors.known is not None:
+            cov *= np.isnan(posteriors.known[:, None]) * np.isnan(posteriors.known[:, :, None])
         cov.flags.writeable = False
-        return cov.reshape(-1, *law.shape * 2)
+        return cov.reshape(-1, *posteriors.shape * 2)
 
     @property
     def sd(self) -> Array:
@@ -79,18 +81,19 @@ class Posterior(Applicable, Plottable):
     @cached_property
     def log_density(self) -> Array:
         """Of each row's y under `prior`. On rows that it was not learned from, higher is better."""
-        if not isinstance(self._law, UnderPrior):
+        if not isinstance(self._posteriors, UnderPrior):
             raise InputError("log_density belongs to the posterior before its transform.")
-        return frozen(self._law.log_marginal())
+        return frozen(self._posteriors.log_marginal())
 
     def quantile(self, level: Any) -> Array:
         """For several levels, with a first axis for them."""
-        levels, law = as_floats("level", level), self._law
+        levels, posteriors = as_floats("level", level), self._posteriors
         refuse(~((levels > 0) & (levels < 1)), "level", "is not between 0 and 1", "Give a chance.", levels)
         if not levels.size:
             raise InputError("quantile needs at least one level.")
         check_size(
-            f"{levels.size:,} quantiles of {law.rows:,} rows", levels.size * law.rows * math.prod(law.shape)
+            f"{levels.size:,} quantiles of {posteriors.rows:,} rows",
+            levels.size * posteriors.rows * math.prod(posteriors.shape),
         )
         # Forming the blocks costs more than their moments, which are nearly always wanted too.
         lacking = "_moments" not in vars(self)
@@ -100,10 +103,10 @@ class Posterior(Applicable, Plottable):
                 [*map(block.quantile, levels.flat), *(block.moments() if lacking else ())], axis=1
             )
 
-        table, moments = np.split(law.figure(work), [levels.size], axis=1)
+        table, moments = np.split(posteriors.figure(work), [levels.size], axis=1)
         if lacking:
             vars(self)["_moments"] = self._exact_moments(moments)
-        return law.exactly(table.swapaxes(0, 1)).reshape(*levels.shape, -1, *law.shape)
+        return posteriors.exactly(table.swapaxes(0, 1)).reshape(*levels.shape, -1, *posteriors.shape)
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
         """The equal-tailed interval of each coordinate."""
@@ -115,8 +118,8 @@ class Posterior(Applicable, Plottable):
         """The chance of lying strictly above one value, below another, or between them."""
         if above is None and below is None:
             raise InputError("prob needs above=, below= or both.")
-        low = None if above is None else self._law.sides(self._cuts("above", above))
-        high = None if below is None else self._law.sides(self._cuts("below", below))
+        low = None if above is None else self._posteriors.sides(self._cuts("above", above))
+        high = None if below is None else self._posteriors.sides(self._cuts("below", below))
         if low is None or high is None:
             return self._shaped(low[2] if low is not None else np.asarray(high)[0])
         # Of the two ways to subtract, the one with the smaller terms is the accurate one.
@@ -125,22 +128,25 @@ class Posterior(Applicable, Plottable):
         )
 
     def _cuts(self, name: str, values: Any) -> Array:
-        cuts, law = as_floats(name, values), self._law
+        cuts, posteriors = as_floats(name, values), self._posteriors
         refuse(np.isnan(cuts), name, "is missing", "Give a number.")
-        if cuts.shape not in ((), law.shape, (law.rows, *law.shape)):
+        if cuts.shape not in ((), posteriors.shape, (posteriors.rows, *posteriors.shape)):
             raise InputError(
                 f"{name} has shape {cuts.shape}. It must be a number, or shaped as theta or the means."
             )
-        return np.broadcast_to(cuts, (law.rows, *law.shape)).reshape(law.rows, -1)
+        return np.broadcast_to(cuts, (posteriors.rows, *posteriors.shape)).reshape(posteriors.rows, -1)
 
     def sample(self, draws: int = 1, seed: int = 0) -> Array:
         """(draws, *mean.shape)."""
         check_count("draws", draws, 1)
         check_count("seed", seed, 0)
-        law = self._law
-        check_size(f"{draws:,} draws of {law.rows:,} rows", draws * law.rows * math.prod(law.shape))
-        table = law.each(lambda block, rows: law.draws(block, rows, draws, seed), draws)
-        return table.swapaxes(0, 1).reshape(draws, -1, *law.shape)
+        posteriors = self._posteriors
+        check_size(
+            f"{draws:,} draws of {posteriors.rows:,} rows",
+            draws * posteriors.rows * math.prod(posteriors.shape),
+        )
+        table = posteriors.each(lambda block, rows: posteriors.draws(block, rows, draws, seed), draws)
+        return table.swapaxes(0, 1).reshape(draws, -1, *posteriors.shape)
 
     @property
     def has_null(self) -> bool:
@@ -181,7 +187,7 @@ class Posterior(Applicable, Plottable):
     @property
     def null_share(self) -> Any:
         """An upper bound on the share of rows that are exactly null."""
-        return self._exact_null.null_share.reshape(self._law.shape)[()]
+        return self._exact_null.null_share.reshape(self._posteriors.shape)[()]
 
     @property
     def lfdr_bound(self) -> Array:
@@ -202,7 +208,7 @@ class Posterior(Applicable, Plottable):
 
         check_count("draws", draws, 1)
         check_count("seed", seed, 0)
-        return self._shaped(expected_ranks(self._law, draws, seed))
+        return self._shaped(expected_ranks(self._posteriors, draws, seed))
 
     def prob_top(self, k: int, draws: int = 1000, seed: int = 0) -> Array:
         """Each row's chance of being among the k largest true values."""
@@ -211,19 +217,23 @@ class Posterior(Applicable, Plottable):
         check_count("draws", draws, 1)
         check_count("k", k, 1)
         check_count("seed", seed, 0)
-        return self._shaped(top_chances(self._law, min(k, self._law.rows), draws, seed))
+        return self._shaped(top_chances(self._posteriors, min(k, self._posteriors.rows), draws, seed))
 
     def transform(
         self, function: Callable[[Array], Any], null: float | None = 0.0, seed: int = 0
     ) -> Posterior:
         """The posterior of a function of theta, which gets an array with one theta on each row."""
         check_count("seed", seed, 0)
-        law = Transformed(self._law, function, seed)
+        posteriors = Transformed(self._posteriors, function, seed)
         signs = None
         if null is not None:
             check_number("null", null, math.isfinite, "a number or None")
-            signs = Signs([law], np.full(math.prod(law.shape), float(null)), self.data.rows.weights)
-        return Posterior(self.learned, self.data, law, signs, (*self._transforms, (function, null, seed)))
+            signs = Signs(
+                [posteriors], np.full(math.prod(posteriors.shape), float(null)), self.data.rows.weights
+            )
+        return Posterior(
+            self.learned, self.data, posteriors, signs, (*self._transforms, (function, null, seed))
+        )
 
     def apply(self, y: Any, **columns: Any) -> Posterior:
         """The posteriors of new rows, under the same learned prior."""
@@ -248,4 +258,4 @@ class Posterior(Applicable, Plottable):
     def __repr__(self) -> str:
         from empbayes.denoising.summary import summary
 
-        return summary(self, self._law.rows, bool(self._transforms))
+        return summary(self, self._posteriors.rows, bool(self._transforms))

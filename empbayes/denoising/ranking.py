@@ -13,27 +13,27 @@ NUMBERS_AT_ONCE = 10_000_000
 MAX_DRAWS = 1_000_000
 
 
-def _batches(law: Posteriors, draws: int, seed: int) -> Iterator[Array]:
+def _batches(posteriors: Posteriors, draws: int, seed: int) -> Iterator[Array]:
     """(rows, some draws, d)."""
     if draws > MAX_DRAWS:
         raise InputError(f"{draws:,} draws are over the limit of {MAX_DRAWS:,} for ranks.")
-    step = max(1, NUMBERS_AT_ONCE // (law.rows * int(np.prod(law.shape))))
+    step = max(1, NUMBERS_AT_ONCE // (posteriors.rows * int(np.prod(posteriors.shape))))
     for start in range(0, draws, step):
         count = min(step, draws - start)
-        yield law.each(lambda block, rows: law.draws(block, rows, count, [seed, start]), count)  # noqa: B023
+        yield posteriors.each(lambda block, rows: posteriors.draws(block, rows, count, [seed, start]), count)  # noqa: B023
 
 
-def expected_ranks(law: Posteriors, draws: int, seed: int) -> Array:
+def expected_ranks(posteriors: Posteriors, draws: int, seed: int) -> Array:
     """Equal values share their ranks."""
-    total = sum(rankdata(-batch, axis=0).sum(axis=1) for batch in _batches(law, draws, seed))
+    total = sum(rankdata(-batch, axis=0).sum(axis=1) for batch in _batches(posteriors, draws, seed))
     return np.asarray(total / draws)
 
 
-def top_chances(law: Posteriors, k: int, draws: int, seed: int) -> Array:
+def top_chances(posteriors: Posteriors, k: int, draws: int, seed: int) -> Array:
     """Equal values share the places that are left."""
-    total = np.zeros((law.rows, int(np.prod(law.shape))))
-    for batch in _batches(law, draws, seed):
-        bar = np.partition(batch, law.rows - k, axis=0)[law.rows - k]
+    total = np.zeros((posteriors.rows, int(np.prod(posteriors.shape))))
+    for batch in _batches(posteriors, draws, seed):
+        bar = np.partition(batch, posteriors.rows - k, axis=0)[posteriors.rows - k]
         above, level = batch > bar, batch == bar
         total += (above + level * ((k - above.sum(axis=0)) / level.sum(axis=0))).sum(axis=1)
     return total / draws

@@ -21,22 +21,22 @@ class Signs:
 
     def __init__(
         self,
-        laws: Sequence[Posteriors] | Callable[[], Sequence[Posteriors]],
+        posteriors: Sequence[Posteriors] | Callable[[], Sequence[Posteriors]],
         null: Array,
         weights: Array,
         others: Sequence[Callable[[Array], Array]] = (),
     ) -> None:
-        self._source, self.null, self._weights, self._others = laws, null, weights, others
+        self._source, self.null, self._weights, self._others = posteriors, null, weights, others
 
     @cached_property
-    def _laws(self) -> list[tuple[Posteriors, Array]]:
-        laws = self._source() if callable(self._source) else self._source
-        return list(zip(laws, np.split(self.null, len(laws)), strict=True))
+    def _posteriors(self) -> list[tuple[Posteriors, Array]]:
+        posteriors = self._source() if callable(self._source) else self._source
+        return list(zip(posteriors, np.split(self.null, len(posteriors)), strict=True))
 
     @cached_property
     def _doubts(self) -> Array:
         """The chances of being at or below the null, at it, and at or above it."""
-        found = [np.concatenate([law.sides(null) for law, null in self._laws], axis=2)]
+        found = [np.concatenate([posteriors.sides(null) for posteriors, null in self._posteriors], axis=2)]
         found += [sides(self.null) for sides in self._others]
         return np.asarray(np.max([[below + at, at, above + at] for below, at, above in found], axis=0))
 
@@ -66,11 +66,11 @@ class Signs:
     def density_ratio(self) -> Array:
         """min(1, p(y | null) / f(y)), a bound on the local false discovery rate at any null share."""
         ratios = []
-        for law, null in self._laws:
-            assert isinstance(law, UnderPrior)
-            point = replace(law, prior=DiscretePrior(null.reshape(1, *law.shape), [1]))
-            ratio = np.exp(np.minimum(point.log_marginal() - law.log_marginal(), 0))[:, None] * np.ones(
-                len(null)
-            )
-            ratios.append(law.exactly(ratio, 1.0 * (law.known == null)))
+        for posteriors, null in self._posteriors:
+            assert isinstance(posteriors, UnderPrior)
+            point = replace(posteriors, prior=DiscretePrior(null.reshape(1, *posteriors.shape), [1]))
+            ratio = np.exp(np.minimum(point.log_marginal() - posteriors.log_marginal(), 0))[
+                :, None
+            ] * np.ones(len(null))
+            ratios.append(posteriors.exactly(ratio, 1.0 * (posteriors.known == null)))
         return np.concatenate(ratios, axis=1)

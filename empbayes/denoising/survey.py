@@ -187,7 +187,7 @@ class Survey:
         return np.asarray(rows.widths[(distances + 2 * np.log(rows.widths).sum(axis=1)).argmin(axis=1)])
 
     @property
-    def guards(self) -> tuple[Array, Array, Array]:
+    def defensive_components(self) -> tuple[Array, Array, Array]:
         """The weights, centre and spreads of faint wide normals, by which a far row keeps its value."""
         centre, spread, _ = self.scales
         factors = np.array([3.0] if self.link.bent.all() else [4, 40, 4e3, 4e6])[:, None]
@@ -196,7 +196,7 @@ class Survey:
 
     def prior(self, weights: Array, means: Array, covs: Array) -> NormalMixturePrior:
         """These components, and the guards."""
-        faint, centre, spreads = self.guards
+        faint, centre, spreads = self.defensive_components
         means = np.concatenate([means, np.tile(centre, (len(faint), 1))]).reshape(-1, *self.shape)
         covs = np.concatenate([covs, np.eye(self.dimension) * spreads[:, None] ** 2])
         weights = np.concatenate([weights / weights.sum(), faint])

@@ -38,7 +38,7 @@ from empbayes.solver.settings import Settings
 from empbayes.solver.setup import Setup
 from empbayes.solver.strategy import AtomStrategy, GivenAtoms
 from empbayes.streaming.arguments import source_of
-from empbayes.streaming.first_pass import Census
+from empbayes.streaming.first_pass import FirstPass
 from empbayes.streaming.problem import StreamedProblem, naming_rows
 from empbayes.streaming.source import Source
 
@@ -179,15 +179,17 @@ class MixingModel(Part, ABC):
 
     def _fit_streamed(self, source: Source, setup: Setup, init: object, progress: bool) -> tuple[Fit, bool]:
         held = source.held()
-        census = Census.take(held, setup)
-        with naming_rows(held, setup), closing(StreamedProblem(held, setup, census)) as problem:
+        first_pass = FirstPass.take(held, setup)
+        with naming_rows(held, setup), closing(StreamedProblem(held, setup, first_pass)) as problem:
             iterate, history, stopped_by_user = self.solve(problem, self._warm_start(init, problem), progress)
             passes = problem.passes
             if (mean := passes.mean(passes.log_marginal(iterate.prior))) < SUSPECT:
                 passes.over_pieces(partial(_mean_log_likelihood, iterate.prior), sum)
-        prior = self._shown(iterate.prior, census.theta_shape)
-        outline = self._outline(census.rows, census.weight, census.left_out, census.layout)
-        return Fit(prior, mean * census.weight, history, outline, self, source, census.box), stopped_by_user
+        prior = self._shown(iterate.prior, first_pass.theta_shape)
+        outline = self._outline(first_pass.rows, first_pass.weight, first_pass.left_out, first_pass.layout)
+        return Fit(
+            prior, mean * first_pass.weight, history, outline, self, source, first_pass.box
+        ), stopped_by_user
 
     def _shown(self, prior: DiscretePrior, shape: tuple[int, ...]) -> DiscretePrior:
         """A solver's prior, in order and in theta's own shape."""

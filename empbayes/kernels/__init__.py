@@ -1,1 +1,39 @@
-"""What makes a kernel work from its log-density alone."""
+"""The noise: kernels, what they can offer, and their integrals against a prior."""
+
+from empbayes.kernels.base import Kernel as Kernel
+from empbayes.kernels.block import LOG2_E as LOG2_E
+from empbayes.kernels.block import LOG2_LIMIT as LOG2_LIMIT
+from empbayes.kernels.block import TILE_NUMBERS as TILE_NUMBERS
+from empbayes.kernels.block import Block as Block
+from empbayes.kernels.block import bounded_exp as bounded_exp
+from empbayes.kernels.block import bounded_exp2 as bounded_exp2
+from empbayes.kernels.block import to_host as to_host
+from empbayes.kernels.capabilities import FastSums as FastSums
+from empbayes.kernels.capabilities import Geometry as Geometry
+from empbayes.kernels.capabilities import Locates as Locates
+from empbayes.kernels.capabilities import NormalNoise as NormalNoise
+from empbayes.kernels.capabilities import Region as Region
+from empbayes.kernels.capabilities import Separable as Separable
+from empbayes.kernels.capabilities import TransformsSums as TransformsSums
+from empbayes.kernels.capabilities import coordinate_of as coordinate_of
+from empbayes.kernels.counts import CountKernel as CountKernel
+from empbayes.kernels.counts import check_counts as check_counts
+from empbayes.kernels.counts import deviance as deviance
+from empbayes.kernels.counts import poisson_peak as poisson_peak
+from empbayes.kernels.counts import power_growth as power_growth
+from empbayes.kernels.evaluator import Evaluator as Evaluator
+from empbayes.kernels.evaluator import is_additive as is_additive
+from empbayes.kernels.gauss_transform import GaussTransform as GaussTransform
+from empbayes.kernels.gaussian import Dense as Dense
+from empbayes.kernels.gaussian import inverted as inverted
+from empbayes.kernels.gaussian import pair_cost as pair_cost
+from empbayes.kernels.gaussian import times as times
+from empbayes.kernels.general import likelihood_of_tensors as likelihood_of_tensors
+from empbayes.kernels.likelihood import Likelihood as Likelihood
+from empbayes.kernels.normal import NormalLikelihood as NormalLikelihood
+from empbayes.kernels.normal import check_normal_columns as check_normal_columns
+from empbayes.kernels.scalar import LocationKernel as LocationKernel
+from empbayes.kernels.scalar import ScalarKernel as ScalarKernel
+from empbayes.kernels.scalar import check_se as check_se
+from empbayes.kernels.scalar import require_positive as require_positive
+from empbayes.kernels.scalar import se_out_of_range as se_out_of_range

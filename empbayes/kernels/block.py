@@ -74,13 +74,13 @@ class Block(ABC):
     def heights(self, points: Array, log_divisor: Tensor) -> Array:
         """The ratios, summed over the rows by their shares."""
         sums = [self.ratios(points[tile], log_divisor) @ self.shares for tile in self.tiles(len(points))]
-        return joined(sums)
+        return to_host(sums)
 
     @abstractmethod
     def slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
         """The heights, their gradients and Hessians, and the rows' precisions summed in the same way."""
 
-    def glance(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
+    def rough_slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
         """`slopes` to about six digits, if that is quicker."""
         return self.slopes(points, log_divisor)
 
@@ -103,6 +103,6 @@ def bounded_exp2(values: Tensor) -> Tensor:
     return values.clamp_(-LOG2_LIMIT, LOG2_LIMIT).exp2_()
 
 
-def joined(tiles: list[Tensor]) -> Array:
+def to_host(tiles: list[Tensor]) -> Array:
     """The tiles' results as one array on the host."""
     return (tiles[0] if len(tiles) == 1 else torch.cat(tiles)).cpu().numpy()

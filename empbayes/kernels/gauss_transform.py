@@ -20,5 +20,5 @@ class GaussTransform(ABC):
         """The total of the members' `Block.slopes`."""
 
     @abstractmethod
-    def summits(self, least: float) -> Array:
+    def local_maxima(self, least: float) -> Array:
         """Points near the local maxima above `least`, of the heights of all the blocks, members or not."""

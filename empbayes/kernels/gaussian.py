@@ -62,7 +62,7 @@ def convolved(rows: NormalLikelihood, means: Tensor, variances: Tensor, factors:
     return Dense(rows, means[:, None], (torch.diag_embed(variances) + factors @ factors.mT)[:, None])
 
 
-def cost(rows: NormalLikelihood, rank: int) -> int:
+def pair_cost(rows: NormalLikelihood, rank: int) -> int:
     """About how many numbers one row and one component take."""
     return rows.dimension * (1 if rows.noises == 1 else 1 + rank if rows.covs is None else rows.dimension)
 

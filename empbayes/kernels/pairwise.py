@@ -11,7 +11,7 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array
 from empbayes.data.rows import Rows
-from empbayes.kernels.block import IMPOSSIBLE, LOG2_E, Block, bounded_exp2, joined
+from empbayes.kernels.block import IMPOSSIBLE, LOG2_E, Block, bounded_exp2, to_host
 from empbayes.kernels.capabilities import FastSums
 from empbayes.kernels.evaluator import Evaluator
 from empbayes.numerics.box import Box, inset
@@ -86,7 +86,7 @@ class PairwiseBlock(Block):
 
     def slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
         inside = self._inside.clip(points)
-        sums = joined([self._sums(inside[tile], log_divisor) for tile in self.tiles(len(points))])
+        sums = to_host([self._sums(inside[tile], log_divisor) for tile in self.tiles(len(points))])
         dimension = points.shape[1]
         value, gradient, precision, upper = np.split(sums, [1, 1 + dimension, 1 + 2 * dimension], axis=1)
         hessian = np.empty((len(points), dimension, dimension))
@@ -96,7 +96,7 @@ class PairwiseBlock(Block):
         return value, gradient, hessian, precision[:, :, None] * np.eye(dimension)
 
     def _sums(self, points: Array, log_divisor: Tensor) -> Tensor:
-        varying, scores, bends = self._evaluator.derivatives(points[:, None], second=True)
+        varying, scores, curvatures = self._evaluator.derivatives(points[:, None], second=True)
         terms = self._ratios(points[:, None], varying, log_divisor)
         # A ratio at its floor stands for zero, however wild the derivatives are out in that tail.
         real = torch.threshold(terms, 1e-120, 0.0)
@@ -113,7 +113,11 @@ class PairwiseBlock(Block):
             )
         for a, b in zip(*np.triu_indices(len(scores)), strict=True):
             pair = scores[a], scores[b]
-            sums.append(total(torch.mul(*pair) if bends[a][b] is None else torch.addcmul(bends[a][b], *pair)))
+            sums.append(
+                total(
+                    torch.mul(*pair) if curvatures[a][b] is None else torch.addcmul(curvatures[a][b], *pair)
+                )
+            )
         return torch.stack(sums, dim=1)
 
     def scores(self, points: Array, directions: Array) -> Tensor:

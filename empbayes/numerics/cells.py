@@ -1,13 +1,11 @@
 """Group points into cells whose size follows the local noise."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from empbayes._base.arrays import Array, Index, Mask
-
-NEIGHBOURS = 6
+from empbayes._base.arrays import Array, Index
 
 
 def cell_coordinates(points: Array, widths: Array, unit: Array, size: float) -> Array:
@@ -62,17 +60,14 @@ def best_in_cells(points: Array, heights: Array, widths: Array, unit: Array, siz
     return order[np.sort(grouped[first])]
 
 
-def overshadowed(points: Array, heights: Array, widths: Array, unit: Array, distance: float) -> Mask:
-    """The points that have a higher one within `distance` widths, among their nearest few."""
-    scaled = points / unit
-    others = KDTree(scaled).query(scaled, np.arange(1, min(len(points), NEIGHBOURS) + 1))[1]
-    lags = (points[others] - points[:, None]) / np.minimum(widths[others], widths[:, None])
-    return np.asarray(
-        (((lags**2).sum(axis=2) < distance**2) & (heights[others] > heights[:, None])).any(axis=1)
-    )
-
-
 def typical(values: Array) -> Array:
     """A median of each column, from a few hundred evenly spaced rows."""
     sample = np.sort(values[:: 1 + len(values) // 512], axis=0)
     return np.asarray(sample[(len(sample) - 1) // 2])
+
+
+def cell_means(labels: Index, weights: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """Each label's total weight, and a function that gives each label's weighted mean of a column."""
+    totals = np.bincount(labels, weights).astype(np.float64)
+    within = weights / totals[labels]
+    return totals, lambda values: np.bincount(labels, within * values).astype(np.float64)

@@ -19,10 +19,10 @@ def minimise_on_simplex(hessian: Array, descent: Array, start: Array, guess: Arr
     descent = descent - descent @ start
     # On the simplex w − start = (I − start 1ᵀ) w, so the quadratic is ½ wᵀ M w for the M below, plus a
     # constant. Its minimiser is, up to scale, that of ½ xᵀ M x − 1ᵀ x over x ≥ 0.
-    pull = hessian @ start + descent
-    centred = hessian - pull[:, None] - pull
+    linear = hessian @ start + descent
+    centred = hessian - linear[:, None] - linear
     scale = diagonal**-0.5
-    ridge, lift = RIDGE, 2 * start @ pull + 1
+    ridge, lift = RIDGE, 2 * start @ linear + 1
     while True:
         matrix = (centred + lift) * scale * scale[:, None]
         matrix.flat[:: len(start) + 1] += ridge
@@ -31,7 +31,7 @@ def minimise_on_simplex(hessian: Array, descent: Array, start: Array, guess: Arr
             break
         ridge, lift = 30 * ridge, 4 * lift
     # Scaled so that x = start solves it at the optimum, which makes the ridge a proximal term.
-    target = scale * (lift - start @ pull) + ridge * start / scale
+    target = scale * (lift - start @ linear) + ridge * start / scale
     guess = start if guess is None else guess
     solution = _by_block_pivots(matrix, target, start / scale, guess / scale) if len(start) > SMALL else None
     if solution is None:

@@ -38,7 +38,7 @@ class Axes(NamedTuple):
 
     directions: Array  # (m, axes, d)
     slope: Array  # (m, axes)
-    bend: Array  # (m, axes)
+    curvature: Array  # (m, axes)
 
     @classmethod
     def at(cls, points: Array, slopes: Slopes, box: Box) -> Axes:
@@ -52,9 +52,9 @@ class Axes(NamedTuple):
         # The ridge keeps the factor finite where no row constrains some direction.
         metric = metric * (coupled + np.eye(points.shape[1]) * (held[:, :, None] + 1e-12))
         whiten = np.linalg.inv(np.linalg.cholesky(metric)) * ~held[:, None, :]
-        bend, turn = np.linalg.eigh(whiten @ hessian @ whiten.mT)
+        curvature, turn = np.linalg.eigh(whiten @ hessian @ whiten.mT)
         directions = turn.mT @ whiten
-        return cls(directions, (directions @ gradient[:, :, None])[:, :, 0], bend)
+        return cls(directions, (directions @ gradient[:, :, None])[:, :, 0], curvature)
 
     def offset(self, lengths: Array) -> Array:
         """The move in theta that goes the given length along each axis."""

@@ -60,8 +60,8 @@ class Check:
 
 def check(view: View) -> Check:
     rng, y = view.rng(2), view.y
-    theta = draws(view.law, 1, rng).repeat(COPIES, axis=1)
-    residuals = _scores(y, replicas(view.law.data, theta, rng), rng)
+    theta = draws(view.posteriors, 1, rng).repeat(COPIES, axis=1)
+    residuals = _scores(y, replicas(view.posteriors.data, theta, rng), rng)
     spreads = _scores(y, view.predicted.reshape(len(y), -1, y.shape[1]), rng)
     noise = _noise_levels(view)
     order = np.argsort(noise, kind="stable")
@@ -81,7 +81,7 @@ def _scores(y: Array, others: Array, rng: np.random.Generator) -> Array:
 
 def _noise_levels(view: View) -> Array:
     """Each row's noise over the typical row's. It must not depend on y, as a count's own width does."""
-    data = view.law.data
+    data = view.posteriors.data
     if data.kernel.is_location:
         widths = np.where(np.isnan(view.estimates[0]), np.nan, view.estimates[1])
     elif (effort := getattr(data.kernel, "effort", None)) and not view.implied_counts:

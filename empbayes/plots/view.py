@@ -69,7 +69,7 @@ class View:
         result = self.result
         self.posterior = result if isinstance(result, Posterior) else None
         self.transformed = bool(self.posterior and self.posterior._transforms)
-        self.dimension = math.prod(self.posterior._law.shape if self.posterior else result.prior.shape)
+        self.dimension = math.prod(self.posterior._posteriors.shape if self.posterior else result.prior.shape)
         self.implied_counts = bool(self.posterior and self.posterior.learned.reader.counts)
         self.rows = rows_of(result)
         if self.rows and self.row_labels is not None and len(self.row_labels) != len(self.rows.rows):
@@ -147,27 +147,27 @@ class View:
             np.searchsorted(shares.cumsum()[:-1], (np.arange(count) + rng.uniform(0.1, 0.9)) / count)
         ]
 
-    def _law(self, index: Index) -> UnderPrior:
-        law = self.posterior._law if self.posterior else None
-        prior = law.prior if isinstance(law, UnderPrior) else self.result.prior
+    def _posteriors(self, index: Index) -> UnderPrior:
+        posteriors = self.posterior._posteriors if self.posterior else None
+        prior = posteriors.prior if isinstance(posteriors, UnderPrior) else self.result.prior
         return UnderPrior(prior.part(index), self.data.take(index), CPU)
 
     @cached_property
-    def law(self) -> UnderPrior:
+    def posteriors(self) -> UnderPrior:
         """The posteriors of the sampled rows."""
-        return self._law(self.index)
+        return self._posteriors(self.index)
 
     @cached_property
     def y(self) -> Array:
-        return observed(self.law.data)
+        return observed(self.posteriors.data)
 
     @cached_property
     def estimates(self) -> tuple[Array, Array]:
-        return estimates(self.law.data)
+        return estimates(self.posteriors.data)
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
-        return _moments(self.law)
+        return _moments(self.posteriors)
 
     @cached_property
     def prior_draws(self) -> Array:
@@ -175,7 +175,7 @@ class View:
         prior: Prior = self.result.prior
         rows = 1
         if self.has_sample:
-            prior, rows = self.law.prior, self.law.rows
+            prior, rows = self.posteriors.prior, self.posteriors.rows
         elif isinstance(prior, ConditionalPrior):
             prior = prior.base
         # A prior is the posterior of a row that says nothing.
@@ -187,7 +187,7 @@ class View:
     @cached_property
     def predicted(self) -> Array:
         """Values of y that the fitted model gives for rows like these."""
-        return replicas(self.law.data, self.prior_draws, self.rng(1)).reshape(-1, self.y.shape[1])
+        return replicas(self.posteriors.data, self.prior_draws, self.rng(1)).reshape(-1, self.y.shape[1])
 
     @cached_property
     def means(self) -> Array:
@@ -214,25 +214,25 @@ class View:
                 end.reshape(self.means.shape)[rows, axis] for end in self.posterior.interval(self.level)
             )
         else:
-            law = self._law(rows)
-            raw = estimates(law.data)[0][:, axis]
-            low, high = (_quantile(law, (1 + side * self.level) / 2)[:, axis] for side in (-1, 1))
+            posteriors = self._posteriors(rows)
+            raw = estimates(posteriors.data)[0][:, axis]
+            low, high = (_quantile(posteriors, (1 + side * self.level) / 2)[:, axis] for side in (-1, 1))
         labels = self.data.labels.index if self.row_labels is None else self.row_labels
         labels = getattr(labels, "iloc", labels)
         text = [f"row {row}" if labels is None else str(labels[int(row)]) for row in rows]
         return Top(rows, text, raw, self.means[rows, axis], low, high)
 
 
-def draws(law: UnderPrior, count: int, rng: np.random.Generator) -> Array:
+def draws(posteriors: UnderPrior, count: int, rng: np.random.Generator) -> Array:
     """(rows, count, d)."""
     seed = rng.integers(2**32)
-    return law.each(lambda block, rows: law.draws(block, rows, count, seed), count)
+    return posteriors.each(lambda block, rows: posteriors.draws(block, rows, count, seed), count)
 
 
-def _moments(law: UnderPrior) -> tuple[Array, Array]:
-    table = law.each(lambda block, _: np.stack(block.moments(), axis=1))
+def _moments(posteriors: UnderPrior) -> tuple[Array, Array]:
+    table = posteriors.each(lambda block, _: np.stack(block.moments(), axis=1))
     return table[:, 0], table[:, 1]
 
 
-def _quantile(law: UnderPrior, level: float) -> Array:
-    return law.exactly(law.each(lambda block, _: block.quantile(level)))
+def _quantile(posteriors: UnderPrior, level: float) -> Array:
+    return posteriors.exactly(posteriors.each(lambda block, _: block.quantile(level)))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array, Index, as_floats, frozen, refuse
 from empbayes._base.errors import InputError
-from empbayes.kernels.gaussian import Convolution, convolved, cost
+from empbayes.kernels.gaussian import Convolution, convolved, pair_cost
 from empbayes.kernels.likelihood import Likelihood
 from empbayes.kernels.normal import NormalLikelihood
 from empbayes.numerics.link import Link
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 NUMBERS_AT_ONCE = 1 << 19
 
 
-class Normal(NamedTuple):
+class FactorNormal(NamedTuple):
     """N(mean, diag(variances) + factors factorsᵀ)."""
 
     mean: Array
@@ -37,7 +37,7 @@ class Normal(NamedTuple):
     factors: Array  # (d, r)
 
     @classmethod
-    def diagonal(cls, mean: Array, variances: Array) -> Normal:
+    def diagonal(cls, mean: Array, variances: Array) -> FactorNormal:
         return cls(mean, variances, np.zeros((len(mean), 0)))
 
     @property
@@ -78,7 +78,7 @@ class FactorMixturePrior(Prior):
 
     @classmethod
     def of(
-        cls, weights: Array, normals: Sequence[Normal], kernel: Kernel | None = None
+        cls, weights: Array, normals: Sequence[FactorNormal], kernel: Kernel | None = None
     ) -> FactorMixturePrior:
         factors = np.zeros((len(normals), len(normals[0].mean), max(n.factors.shape[1] for n in normals)))
         for padded, normal in zip(factors, normals, strict=True):
@@ -100,7 +100,7 @@ class FactorMixturePrior(Prior):
         _, means, variances, factors = self._parameters.on(table.device)
         for rank in np.unique(self.ranks):
             same = np.flatnonzero(self.ranks == rank)
-            step = max(1, NUMBERS_AT_ONCE // (len(table) * cost(table, rank)))
+            step = max(1, NUMBERS_AT_ONCE // (len(table) * pair_cost(table, rank)))
             for some in np.split(same, range(step, len(same), step)):
                 yield some, convolved(table, means[some], variances[some], factors[some, :, :rank])
 
@@ -108,7 +108,7 @@ class FactorMixturePrior(Prior):
         """(K, n): each component's weight times each row's likelihood under it, as logarithms."""
         by_piece = [
             torch.cat([found.log_marginal for _, found in self.convolutions(piece)])
-            for piece in table.pieces(cost(table, int(self.ranks.max())))
+            for piece in table.pieces(pair_cost(table, int(self.ranks.max())))
         ]
         places = np.argsort(np.argsort(self.ranks, kind="stable"))
         return torch.cat(by_piece, dim=1)[places] + self._parameters.on(table.device)[0][:, None]

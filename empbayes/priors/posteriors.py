@@ -127,11 +127,15 @@ class UnderPrior(Posteriors):
         return None
 
     def figure(self, work: Callable[[RowPosteriors], Any], numbers_per_row: int = 0) -> Array:
-        found = self._repeated(lambda law: law.figure(work, numbers_per_row))
+        found = self._repeated(lambda posteriors: posteriors.figure(work, numbers_per_row))
         return super().figure(work, numbers_per_row) if found is None else found
 
     def _sides(self, cuts: Array) -> Array:
-        found = self._repeated(lambda law: law._sides(cuts[: law.rows])) if (cuts == cuts[0]).all() else None
+        found = (
+            self._repeated(lambda posteriors: posteriors._sides(cuts[: posteriors.rows]))
+            if (cuts == cuts[0]).all()
+            else None
+        )
         return super()._sides(cuts) if found is None else found
 
     def _parts(self, rows: slice) -> Iterator[tuple[Mask, Prior, Likelihood]]:
@@ -169,17 +173,17 @@ class UnderPrior(Posteriors):
 class Transformed(Posteriors):
     """A function of theta, by draws."""
 
-    def __init__(self, law: Posteriors, function: Callable[[Array], Any], seed: int) -> None:
-        self._law, self._function, self._seed = law, function, seed
-        self.device, self.threads = law.device, law.threads
-        self.rows, self.numbers_per_row = law.rows, max(law.numbers_per_row, TRANSFORM_DRAWS)
+    def __init__(self, posteriors: Posteriors, function: Callable[[Array], Any], seed: int) -> None:
+        self._posteriors, self._function, self._seed = posteriors, function, seed
+        self.device, self.threads = posteriors.device, posteriors.threads
+        self.rows, self.numbers_per_row = posteriors.rows, max(posteriors.numbers_per_row, TRANSFORM_DRAWS)
         with single_threaded_libraries(self.threads, self.device):
             self.shape = self._values(slice(0, 1)).shape[2:]
 
     def _values(self, rows: slice) -> Array:
-        draws = self._law.draws(self._law.block(rows), rows, TRANSFORM_DRAWS, self._seed)
+        draws = self._posteriors.draws(self._posteriors.block(rows), rows, TRANSFORM_DRAWS, self._seed)
         count = len(draws) * TRANSFORM_DRAWS
-        values = np.asarray(self._function(draws.reshape(count, *self._law.shape)), np.float64)
+        values = np.asarray(self._function(draws.reshape(count, *self._posteriors.shape)), np.float64)
         if values.shape[:1] != (count,) or values.ndim > 2:
             raise InputError(
                 f"The function returned shape {values.shape} for {count:,} values of theta. It must return "

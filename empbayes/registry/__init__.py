@@ -5,7 +5,11 @@ from functools import cache
 from types import MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
+from empbayes._base.arrays import check_count as check_count
+from empbayes._base.arrays import check_flag as check_flag
+from empbayes._base.arrays import check_number as check_number
 from empbayes._base.errors import InputError, unknown
+from empbayes._base.extras import optional as optional
 from empbayes.registry.kinds import KINDS, Part, checked, kind_of
 from empbayes.registry.loading import Plugin, installed
 from empbayes.registry.options import check_options

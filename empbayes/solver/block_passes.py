@@ -34,7 +34,7 @@ Result = TypeVar("Result")
 Tensors: TypeAlias = list[Tensor]  # one number a row, for each block
 
 THREADED_PAIRS = 300_000  # below this, waking the threads costs more than they save
-FEWEST_FOR_FIELD = 150  # points
+FEWEST_FOR_TRANSFORM = 150  # points
 FEWEST_IN_SINGLE = 600  # unknowns; past this, rough rows get their Gram matrix in float32
 NEGLIGIBLE = 22  # a block skips points where every ratio is below the exponential of minus this
 USUAL_DEFICIT = 18.0  # a marginal is seldom further below its row's peak; if it is, nothing is skipped
@@ -48,7 +48,7 @@ class BlockPasses:
 
     def __init__(self, kernel: Kernel, rows: Rows, device: torch.device, rough: bool = False) -> None:
         self._kernel, self._rows, self._rough = kernel, len(rows), rough
-        self._kept_field: tuple[Tensors | None, GaussTransform | None] = None, None
+        self._kept_transform: tuple[Tensors | None, GaussTransform | None] = None, None
         self._members, self._local = partition(kernel, rows, rough)
         self._local &= rows.located is not None
         self._unit = typical(rows.widths) if self._local else np.ones(1)
@@ -119,43 +119,43 @@ class BlockPasses:
     def mean(self, per_row: Tensors) -> float:
         return sum(self._run(lambda block, values: float(values @ block.shares), 0, per_row))
 
-    def _field(self, points: int, log_divisor: Tensors) -> GaussTransform | None:
+    def _transform(self, points: int, log_divisor: Tensors) -> GaussTransform | None:
         """A search asks for the same one many times."""
-        if self._kept_field[0] is not log_divisor:
+        if self._kept_transform[0] is not log_divisor:
             if (
-                points < FEWEST_FOR_FIELD
+                points < FEWEST_FOR_TRANSFORM
                 or not self._local
                 or self._rough
                 or not isinstance(self._kernel, TransformsSums)
             ):
                 return None
-            self._kept_field = log_divisor, self._kernel.gauss_transform(self._blocks, log_divisor)
-        return self._kept_field[1]
+            self._kept_transform = log_divisor, self._kernel.gauss_transform(self._blocks, log_divisor)
+        return self._kept_transform[1]
 
     def _sums(
         self, work: Callable[..., Any], points: Array, log_divisor: Tensors, totals: list[Array]
     ) -> None:
-        """Add to each total the field's sums, and the blocks' at the other points near them."""
-        field = self._field(len(points), log_divisor)
-        covered = field.box.holds(points) if field else np.zeros(len(points), bool)
+        """Add to each total the transform's sums, and the blocks' at the other points near them."""
+        transform = self._transform(len(points), log_divisor)
+        covered = transform.box.holds(points) if transform else np.zeros(len(points), bool)
         all_covered = covered.all()
 
         def on_block(block: Block, divisor: Tensor) -> tuple[Index, Any]:
-            is_member = field is not None and block in field.members
+            is_member = transform is not None and block in transform.members
             near = np.empty(0, np.intp) if is_member and all_covered else self._near(block, points, divisor)
             near = near[~covered[near]] if is_member else near
             return near, work(block, points[near], divisor) if len(near) else ()
 
         found = self._run(on_block, len(points), log_divisor)
         if covered.any():
-            found = chain([(np.flatnonzero(covered), work(field, points[covered]))], found)
+            found = chain([(np.flatnonzero(covered), work(transform, points[covered]))], found)
         for near, parts in found:
             for total, part in zip(totals, parts, strict=False):
                 total[near] += part
 
-    def summits(self, atoms: int, least: float, log_divisor: Tensors) -> Array | None:
-        field = self._field(atoms, log_divisor)
-        return None if field is None else field.summits(least)
+    def local_maxima(self, atoms: int, least: float, log_divisor: Tensors) -> Array | None:
+        transform = self._transform(atoms, log_divisor)
+        return None if transform is None else transform.local_maxima(least)
 
     def heights(self, points: Array, log_divisor: Tensors) -> Array:
         if len(self._blocks) == 1:
@@ -167,7 +167,11 @@ class BlockPasses:
     def slopes(self, points: Array, log_divisor: Tensors, exact: bool = True) -> Slopes:
 
         def work(part: Block | GaussTransform, *given: Any) -> Any:
-            return part.slopes(*given) if exact or isinstance(part, GaussTransform) else part.glance(*given)
+            return (
+                part.slopes(*given)
+                if exact or isinstance(part, GaussTransform)
+                else part.rough_slopes(*given)
+            )
 
         if len(self._blocks) == 1:
             value, gradient, hessian, precision = work(self._blocks[0], points, log_divisor[0])

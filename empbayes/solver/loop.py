@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from contextlib import closing
 from typing import NamedTuple
 
 from empbayes._base.progress import GapBar
@@ -12,11 +11,9 @@ from empbayes.priors.discrete import DiscretePrior
 from empbayes.solver.method import Method
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
-from empbayes.solver.search.base import BINNED_SHARE, Search
+from empbayes.solver.schedule import stages
+from empbayes.solver.search.base import Search
 
-# Under unequal noise, bins are not worth solving further than they are right: on a line, and otherwise.
-ROUGH = 1e-4, 0.1
-PILOT_ROWS, PILOT_GAP = 10_000, 0.3  # for rows that cannot be binned
 NEAR = 1e-4  # binned rows would lead a warm start this good further away
 
 
@@ -48,20 +45,14 @@ class Loop:
         """Solve, and leave the result's gap on all the rows in the last record."""
         model, search = self._model, self._search
         prior = model.first_prior(problem.binned, search) if init is None else search.allowed(problem, init)
-        if model.bins_first and problem.binned is not problem:
-            nearly_done = (
-                init is not None and search.peaks(problem, problem.at(prior), NEAR, False).gap <= NEAR
-            )
-            if not nearly_done:
-                rough = ROUGH[problem.dimension > 1] if len(problem.widths) > 1 and problem.smooth else 0
-                tol = max(BINNED_SHARE * model.tol, rough)
-                prior = self._solve(problem.binned, prior, tol, thorough=not rough).prior
-                if (fine := problem.finely_binned) is not None:
-                    prior = self._solve(fine, prior, BINNED_SHARE * model.tol, thorough=False).prior
-        elif model.bins_first and init is None and len(problem.rows) > 10 * PILOT_ROWS:
-            some = problem.rows.take(problem.rng.choice(len(problem.rows), PILOT_ROWS, replace=False))
-            with closing(problem.on(some)) as pilot:
-                prior = self._solve(pilot, prior, PILOT_GAP, thorough=False).prior
+        warm = init is not None
+        near = (
+            warm
+            and problem.binned is not problem
+            and search.peaks(problem, problem.at(prior), NEAR, False).gap <= NEAR
+        )
+        for stage in stages(problem, model.tol, warm) if model.bins_first and not near else ():
+            prior = self._solve(stage.problem, prior, stage.tol, stage.thorough).prior
         return self._solve(problem, prior, model.tol)
 
     def stopped_by_user(self) -> bool:

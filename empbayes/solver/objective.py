@@ -64,7 +64,7 @@ class Iterate(ABC):
     def atom_heights(self) -> Array:
         return self.at_atoms.value if "at_atoms" in vars(self) else self.heights(self.prior.points)
 
-    def glance(self, points: Array) -> Slopes:
+    def rough_direction(self, points: Array) -> Slopes:
         """`direction` to about six digits, if that is quicker."""
         return self.direction(points)
 
@@ -89,7 +89,7 @@ class Iterate(ABC):
         """h on the scale of the gap, where the search climbs it."""
         return slopes._replace(value=self.gap(slopes.value))
 
-    def summits(self, least: float) -> Array | None:
+    def local_maxima(self, least: float) -> Array | None:
         """Points near every peak with a gap above `least`, if they can be had without a search."""
         return None
 

@@ -44,7 +44,7 @@ class Passes(Protocol):
         k * r derivatives.
         """
 
-    def summits(self, atoms: int, least: float, log_divisor: PerRow) -> Array | None:
+    def local_maxima(self, atoms: int, least: float, log_divisor: PerRow) -> Array | None:
         """Points near the local maxima of the heights above `least`, if they can be listed without a search."""
 
     def largest(self, per_row: PerRow, count: int) -> tuple[Index, Array]:

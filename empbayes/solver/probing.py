@@ -1,4 +1,4 @@
-"""Look closely at a few rows' likelihoods, for what would mislead a climb: kinks, and second modes."""
+"""Look closely at a few rows' likelihoods, for what would mislead a ascend: kinks, and second modes."""
 
 from __future__ import annotations
 

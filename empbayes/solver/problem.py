@@ -11,6 +11,7 @@ import torch
 from empbayes._base.arrays import Array, Index
 from empbayes.data.compression import Accuracy, compress
 from empbayes.data.rows import Rows, joined
+from empbayes.data.sampling import weighted_order
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.capabilities import geometry_of
 from empbayes.kernels.locating import located
@@ -24,7 +25,7 @@ from empbayes.solver.probing import is_smooth
 
 
 class Problem:
-    is_stand_in = False
+    is_compressed = False
     has_sketch = True  # whether fewer rows may supply curvature and a first search
     finely_binned: Problem | None = None  # on rows between these and those of `binned`
     _apart: Problem | None = None
@@ -56,7 +57,7 @@ class Problem:
 
     @cached_property
     def passes(self) -> Passes:
-        return BlockPasses(self.kernel, self.rows, self.device, self.is_stand_in)
+        return BlockPasses(self.kernel, self.rows, self.device, self.is_compressed)
 
     @cached_property
     def at(self) -> Callable[[DiscretePrior], Iterate]:
@@ -99,7 +100,7 @@ class Problem:
         """The same problem on rows that stand for these."""
         problem = Problem(self.kernel, self.objective, rows, self.box, self.device, self.rng)
         problem.binned, problem.box, problem.smooth = problem, self.box, self.smooth
-        problem.is_stand_in = True
+        problem.is_compressed = True
         return problem
 
     def cells(self, size: float) -> tuple[Index, Array]:
@@ -115,7 +116,7 @@ class Problem:
         size = 1.0
         while len(covering := self.cells(size)[0]) > max(count // 2, 1) and size < 1e3:
             size *= 1.5
-        drawn = np.argsort(-self.rows.weights / self.rng.exponential(size=len(self.rows)))
+        drawn = weighted_order(self.rows.weights, self.rng)
         rows = np.concatenate([covering if size < 1e3 else covering[:0], drawn])
         return rows[np.sort(np.unique(distinct_labels(self.centres[rows]), return_index=True)[1])[:count]]
 

@@ -29,7 +29,7 @@ class AtomStrategy(Part, ABC):
         return bounds
 
 
-def check_size(size: int, least: int) -> int:
+def check_candidates(size: int, least: int) -> int:
     """A number of candidates."""
     check_count("size", size, least)
     if size > MAX_CANDIDATES:

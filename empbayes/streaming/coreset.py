@@ -17,25 +17,25 @@ from empbayes.numerics.cells import cell_coordinates, cell_labels, typical
 MOST_ROWS = 50_000
 
 
-class StandIn(NamedTuple):
+class Coreset(NamedTuple):
     rows: Rows
     is_sample: bool = False  # some rows have nothing near them here
 
 
-def shrunk(kernel: Kernel, rows: Rows, seed: int) -> StandIn:
+def coreset_of(kernel: Kernel, rows: Rows, seed: int) -> Coreset:
     """Located rows, binned and then, if they are still too many, sampled."""
     if rows.located and (binned := compress(rows, Accuracy.COARSE, kernel)) is not None:
         rows = replace(binned, located=known_locations(kernel, binned))
     if len(rows) <= MOST_ROWS:
-        return StandIn(rows)
-    return StandIn(_sampled(rows, np.random.default_rng([seed, len(rows)])), is_sample=True)
+        return Coreset(rows)
+    return Coreset(_sampled(rows, np.random.default_rng([seed, len(rows)])), is_sample=True)
 
 
-def merged(kernel: Kernel, parts: Sequence[StandIn], seed: int) -> StandIn:
+def merged(kernel: Kernel, parts: Sequence[Coreset], seed: int) -> Coreset:
     """Each binning adds its error, so bins are binned again only when they have become too many."""
     rows = joined([part.rows for part in parts])
-    whole = StandIn(rows) if len(rows) <= MOST_ROWS else shrunk(kernel, rows, seed)
-    return StandIn(whole.rows, any(part.is_sample for part in (whole, *parts)))
+    whole = Coreset(rows) if len(rows) <= MOST_ROWS else coreset_of(kernel, rows, seed)
+    return Coreset(whole.rows, any(part.is_sample for part in (whole, *parts)))
 
 
 def distinct(rows: Rows) -> Rows:

@@ -83,7 +83,7 @@ class StreamedPasses:
         index = self._admit(rows)
         return index, scores[: len(index)] / self._weight
 
-    def summits(self, atoms: int, least: float, log_divisor: Call) -> None:
+    def local_maxima(self, atoms: int, least: float, log_divisor: Call) -> None:
         """No piece knows the heights of the whole."""
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:

@@ -14,42 +14,42 @@ from empbayes.kernels.evaluator import KernelFault
 from empbayes.solver.problem import Problem
 from empbayes.solver.setup import Setup
 from empbayes.streaming.coreset import distinct
-from empbayes.streaming.first_pass import Census
+from empbayes.streaming.first_pass import FirstPass
 from empbayes.streaming.passes import StreamedPasses
 from empbayes.streaming.source import Piece, Source
 
-GUESTS = 6000
+EXTRA_STARTS = 6000
 
 
 class StreamedProblem(Problem):
-    """`rows` is the stand-in and then some places for guests: true rows that a search wants to start from."""
+    """`rows` is the stand-in and then some places for starts: true rows that a search wants to start from."""
 
     passes: StreamedPasses
 
-    def __init__(self, source: Source, setup: Setup, census: Census) -> None:
-        assert census.stand_in is not None
-        kernel, objective, box, device = census.kernel, setup.objective, census.box, setup.device
+    def __init__(self, source: Source, setup: Setup, first_pass: FirstPass) -> None:
+        assert first_pass.coreset is not None
+        kernel, objective, box, device = first_pass.kernel, setup.objective, first_pass.box, setup.device
         rng = np.random.default_rng(setup.seed)
-        near = Problem(kernel, objective, distinct(census.stand_in.rows), box, device, rng)
-        places = near.rows.take(np.arange(min(GUESTS, census.rows)) % len(near.rows))
-        places = replace(places, weights=np.full(len(places), census.lightest / len(places)))
+        near = Problem(kernel, objective, distinct(first_pass.coreset.rows), box, device, rng)
+        places = near.rows.take(np.arange(min(EXTRA_STARTS, first_pass.rows)) % len(near.rows))
+        places = replace(places, weights=np.full(len(places), first_pass.lightest / len(places)))
         super().__init__(kernel, objective, joined([near.rows, places]), box, device, rng)
-        self._first_guest, self.count = len(near.rows), census.rows
-        self.passes = StreamedPasses(source, setup, census.weight, self._admit)
+        self._first_start, self.count = len(near.rows), first_pass.rows
+        self.passes = StreamedPasses(source, setup, first_pass.weight, self._admit)
         self.binned = self.on(near.binned.rows)
         # A sample that was drawn before any prior was known lacks the rows that light atoms rest on.
-        self.has_sketch = not census.stand_in.is_sample
+        self.has_sketch = not first_pass.coreset.is_sample
 
     def binned_apart(self, singles: Callable[[], Index]) -> Problem:
         return self.binned
 
-    def _admit(self, guests: Rows) -> Index:
-        """The guests replace the last ones in place, since a caller may already hold `centres`."""
-        index = np.arange(self._first_guest, len(self.rows))[: len(guests)]
-        guests, rows = guests.take(slice(len(index))), self.rows
-        pairs = [(rows.y, guests.y), (rows.centres, guests.centres), (rows.widths, guests.widths)]
-        pairs += [(rows.columns[name], new) for name, new in guests.columns.items() if name in rows.columns]
-        pairs += [(self.centres, self.geometry.confine(guests, guests.centres, self.bounds))]
+    def _admit(self, starts: Rows) -> Index:
+        """The starts replace the last ones in place, since a caller may already hold `centres`."""
+        index = np.arange(self._first_start, len(self.rows))[: len(starts)]
+        starts, rows = starts.take(slice(len(index))), self.rows
+        pairs = [(rows.y, starts.y), (rows.centres, starts.centres), (rows.widths, starts.widths)]
+        pairs += [(rows.columns[name], new) for name, new in starts.columns.items() if name in rows.columns]
+        pairs += [(self.centres, self.geometry.confine(starts, starts.centres, self.bounds))]
         for values, new in pairs:
             if len(values) == len(rows):
                 values[index] = new

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal, norm
 
 import empbayes as eb
-from empbayes.denoising.cross_validation import race
+from empbayes.denoising.cross_validation import cross_validate
 from empbayes.studies import many_dimensions, shapes
 from empbayes.studies.many_dimensions import Case
 
@@ -183,7 +183,9 @@ def test_a_race_scores_only_unseen_rows_and_prefers_the_simple():
         return held_out
 
     gains = {"poor": -1, "good": 0, "same": 0, "absent": None}
-    scores = race({k: contender(v) for k, v in gains.items()}, np.ones(500), np.random.default_rng(0))
+    scores = cross_validate(
+        {k: contender(v) for k, v in gains.items()}, np.ones(500), np.random.default_rng(0)
+    )
     assert [(s.name, round(s.difference, 9)) for s in scores] == [("good", 0), ("same", 0), ("poor", -1)]
 
 

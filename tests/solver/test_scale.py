@@ -34,8 +34,8 @@ def test_sums_through_a_lattice_match_the_direct_ones(offset):
     np.testing.assert_allclose([value, block.heights(atoms, marginal)], [ratios.sum(axis=1)] * 2, atol=1e-9)
     unit = se.min(axis=0)
     np.testing.assert_allclose(gradient * unit, np.einsum("mn,mna->ma", ratios, scores) * unit, atol=1e-8)
-    bends = np.einsum("mn,mna,mnb->mab", ratios, scores, scores) - (ratios @ se**-2)[:, None] * np.eye(2)
-    np.testing.assert_allclose(hessian * unit * unit[:, None], bends * unit * unit[:, None], atol=1e-7)
+    curvatures = np.einsum("mn,mna,mnb->mab", ratios, scores, scores) - (ratios @ se**-2)[:, None] * np.eye(2)
+    np.testing.assert_allclose(hessian * unit * unit[:, None], curvatures * unit * unit[:, None], atol=1e-7)
 
 
 @pytest.mark.parametrize("kind", ["plain", "weighted", "outliers", "rounded"])
@@ -112,15 +112,15 @@ def passes_over(y, se):
 def plain_slopes(y, se, points, log_marginal):
     ratios = np.exp(norm.logpdf(y, points[:, None], se).sum(axis=2) - log_marginal) / len(y)
     scores = (y - points[:, None]) / se**2
-    bends = np.einsum("mn,mna,mnb->mab", ratios, scores, scores)
-    bends -= (ratios @ se**-2.0)[:, None] * np.eye(y.shape[1])
-    return ratios.sum(axis=1), np.einsum("mn,mna->ma", ratios, scores), bends
+    curvatures = np.einsum("mn,mna,mnb->mab", ratios, scores, scores)
+    curvatures -= (ratios @ se**-2.0)[:, None] * np.eye(y.shape[1])
+    return ratios.sum(axis=1), np.einsum("mn,mna->ma", ratios, scores), curvatures
 
 
 @pytest.fixture
 def small_fields(monkeypatch):
     monkeypatch.setattr("empbayes.solver.partition.FEWEST_FOR_CLASSES", 0)
-    monkeypatch.setattr("empbayes.solver.block_passes.FEWEST_FOR_FIELD", 10)
+    monkeypatch.setattr("empbayes.solver.block_passes.FEWEST_FOR_TRANSFORM", 10)
     monkeypatch.setattr("empbayes_plugins.kernels.normal.gauss_transform.NODES_PER_ROW", 1000)
 
 
@@ -147,14 +147,14 @@ def test_sums_through_a_field_match_the_direct_ones(small_fields, outlier):
             np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-7)
         np.testing.assert_allclose(passes.heights(points, marginal), slopes.value, atol=1e-9)
         assert (np.linalg.eigvalsh(slopes.metric) > 0).all()
-        assert outlier or passes.summits(len(atoms), 1, marginal) is not None
+        assert outlier or passes.local_maxima(len(atoms), 1, marginal) is not None
 
 
 def test_a_field_is_as_exact_far_from_zero(small_fields):
     y, se, theta = cloud()
     passes, atoms = passes_over(y + 1e12, se), theta[:300] + 1e12
     marginal = passes.log_marginal(eb.DiscretePrior(atoms, np.full(300, 1 / 300)))
-    assert passes.summits(300, 1, marginal) is not None
+    assert passes.local_maxima(300, 1, marginal) is not None
     plain = plain_slopes(y + 1e12, se, atoms, passes.gather(marginal))[0]
     np.testing.assert_allclose(passes.heights(atoms, marginal), plain, rtol=1e-9)
 
@@ -164,15 +164,19 @@ def test_a_field_lists_a_peak_that_only_rare_rows_make(small_fields):
     y[:20] = 10
     lattice = np.stack(np.meshgrid(*[np.arange(0.5, 20)] * 2), axis=-1).reshape(-1, 2)
     passes = passes_over(y, np.where(se < 0.2, 0.2, se))
-    summits = passes.summits(400, 2, passes.log_marginal(eb.DiscretePrior(lattice, np.full(400, 1 / 400))))
-    assert np.abs(summits - 10).max(axis=1).min() < 0.3  # half the spacing of the list
-    assert len(summits) < 10
+    local_maxima = passes.local_maxima(
+        400, 2, passes.log_marginal(eb.DiscretePrior(lattice, np.full(400, 1 / 400)))
+    )
+    assert np.abs(local_maxima - 10).max(axis=1).min() < 0.3  # half the spacing of the list
+    assert len(local_maxima) < 10
 
 
 def test_a_fit_through_a_field_satisfies_the_referee(small_fields, referee, monkeypatch):
     y, se, theta = cloud()
-    rows, summits, listed = {"y": y - [0, 0.6] * theta, "se": se}, BlockPasses.summits, []
-    monkeypatch.setattr(BlockPasses, "summits", lambda *given: listed.append(summits(*given)) or listed[-1])
+    rows, local_maxima, listed = {"y": y - [0, 0.6] * theta, "se": se}, BlockPasses.local_maxima, []
+    monkeypatch.setattr(
+        BlockPasses, "local_maxima", lambda *given: listed.append(local_maxima(*given)) or listed[-1]
+    )
     fit = eb.fit(**rows)
     assert listed[-1] is not None
     mean = referee.mean_log_likelihood(rows, fit.prior.atoms, fit.prior.weights)
@@ -185,12 +189,12 @@ def test_a_glance_keeps_five_digits():
     y, se, atoms = rng.normal(size=(5000, 4)) * 2, rng.uniform(0.5, 2, (5000, 4)), rng.normal(size=(40, 4))
     passes = passes_over(y, se)
     marginal = passes.log_marginal(eb.DiscretePrior(atoms, np.full(40, 1 / 40)))
-    glance, plain = (
+    rough_slopes, plain = (
         passes.slopes(atoms, marginal, exact=False),
         plain_slopes(y, se, atoms, passes.gather(marginal)),
     )
-    assert not np.allclose(glance.value, plain[0], rtol=1e-12, atol=0)
-    for ours, theirs, tolerance in zip(glance, plain, (1e-5, 1e-4, 1e-3), strict=False):
+    assert not np.allclose(rough_slopes.value, plain[0], rtol=1e-12, atol=0)
+    for ours, theirs, tolerance in zip(rough_slopes, plain, (1e-5, 1e-4, 1e-3), strict=False):
         np.testing.assert_allclose(ours, theirs, atol=tolerance * plain[0].max())
 
 
@@ -206,8 +210,8 @@ def test_stiffening_an_elimination_equals_starting_again():
     added = np.zeros(30)
     added[[3, 11, 12]] = 0.1, 50, 1e9
     free = Elimination(root @ root.T, columns)
-    free.stiffen(np.array([0]), np.array([5.0]))  # a later change replaces this one
-    free.stiffen(np.flatnonzero(added), added[added > 0])
+    free.add_ridge(np.array([0]), np.array([5.0]))  # a later change replaces this one
+    free.add_ridge(np.flatnonzero(added), added[added > 0])
     solved = np.linalg.solve(root @ root.T + np.diag(added), columns)
     np.testing.assert_allclose(free.shift, columns.T @ solved, atol=1e-10)
     np.testing.assert_allclose(free.solve(vector), solved @ vector, atol=1e-10)

@@ -16,8 +16,7 @@ from scipy.stats import norm
 
 import empbayes as eb
 from empbayes.cli import main
-from empbayes.streaming import coreset as stand_in
-from empbayes.streaming import source
+from empbayes.streaming import coreset, source
 from empbayes.streaming.passes import StreamedPasses
 
 SCHEDULER = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -77,7 +76,7 @@ def test_the_likelihood_and_gap_are_those_of_all_the_rows(mapped, local, monkeyp
 
 
 def test_rows_that_do_not_bin_are_sampled_and_a_lone_one_gets_its_atom(mapped, monkeypatch):
-    monkeypatch.setattr(stand_in, "MOST_ROWS", 300)
+    monkeypatch.setattr(coreset, "MOST_ROWS", 300)
     rng = np.random.default_rng(1)
     corr = np.tile(np.eye(2), (3000, 1, 1))
     corr[2000:, 0, 1] = corr[2000:, 1, 0] = 0.5  # so that only one piece has correlations

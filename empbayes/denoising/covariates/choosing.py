@@ -12,7 +12,7 @@ from empbayes.data.rows import Rows
 from empbayes.denoising.covariates.gate import linked
 from empbayes.denoising.covariates.offers import Offer, offers
 from empbayes.denoising.covariates.trend import Looks
-from empbayes.denoising.cross_validation import ENOUGH_SCORED, Contender, Score, race
+from empbayes.denoising.cross_validation import ENOUGH_SCORED, Candidate, Score, cross_validate
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.work import Work
 from empbayes.kernels.dataset import Dataset
@@ -65,9 +65,9 @@ def conditioned(
     entries = {name: _entry(sample, offer) for name, offer in found.items()}
     if not (use_noise and any(offer.trends.uses_noise for offer in found.values())):
         entries = {PLAIN: _Entry(sample, null, np.zeros(len(sample.rows)))} | entries
-    contenders = {name: _contender(plain, entry, work) for name, entry in entries.items()}
+    candidates = {name: _candidate(plain, entry, work) for name, entry in entries.items()}
     enough = len(sample.rows) if data.theta_shape == () else ENOUGH_SCORED
-    scores = race(contenders, sample.rows.weights, work.rng, enough_rows=enough)
+    scores = cross_validate(candidates, sample.rows.weights, work.rng, enough_rows=enough)
     best = scores[0].name
     result = None if best == PLAIN else _learned(family, found[best], entries[best], data, work)
     return result, scores if len(scores) > 1 else ()
@@ -89,7 +89,7 @@ def _entry(data: Dataset, offer: Offer) -> _Entry:
     return _Entry(data, null, log_stretch)
 
 
-def _contender(family: PriorFamily, entry: _Entry, work: Work) -> Contender:
+def _candidate(family: PriorFamily, entry: _Entry, work: Work) -> Candidate:
     def held_out(train: Index, test: Index) -> Array | None:
         data = entry.data.take(train)
         if np.isinf(values_and_errors(data)[1]).all(axis=0).any():
@@ -106,7 +106,7 @@ def _learned(family: PriorFamily, offer: Offer, entry: _Entry, data: Dataset, wo
     left_out = as_new.copy()
     left_out[:, offer.rows] = offer.left_out
     with work.survey(replace(data, rows=standardised(data.rows, *left_out)), entry.null) as survey:
-        chosen, scores = family.narrowed(survey)
+        chosen, scores = family.selected(survey)
         base, choice = chosen.learn(survey)
     base = base.learned_under(base.kernel, None, True)
     moved = (np.abs(left_out - as_new) > HARMLESS * left_out[1]).any(axis=0)

@@ -36,15 +36,15 @@ def _scores(looks: Looks, sharpen: bool) -> Array:
     y -= np.average(y, weights=weights / total)
     variance = max(working_variance(y, noise, weights), 1e-3)
     total = variance + noise
-    pulls, information = y / total, 1 / total
+    scores_in_mean, information = y / total, 1 / total
     if sharpen:
         rows = y / np.sqrt(variance), noise / variance, weights
         shape = Shape.start(rows[0])
         shape.improve(*rows, SHAPE_ROWS)
         if shape.pays(*rows):
-            pulls, information = shape.scores(*rows)
+            scores_in_mean, information = shape.scores(*rows)
     scores = []
-    for residual, precision in ((pulls / information, information), (y**2 - total, 1 / total**2)):
+    for residual, precision in ((scores_in_mean / information, information), (y**2 - total, 1 / total**2)):
         shares = weights * precision / (weights @ precision)
         line = x - shares @ x
         bend = line**2 - shares @ line**2 - line * (shares @ line**3) / (shares @ line**2 + 1e-300)

@@ -59,7 +59,7 @@ class Sweeps:
     def _numbers(self, y: Array, variance: Array) -> tuple[Index, Array, Array]:
         matrix, blocks = self._design.matrix, self._terms.blocks
         weighted = matrix.T * (self._weights / variance)
-        gram, pull = weighted @ matrix, weighted @ y
+        gram, score = weighted @ matrix, weighted @ y
 
         def kept() -> tuple[Index, Array]:
             prior = np.zeros(len(gram))
@@ -80,14 +80,14 @@ class Sweeps:
             cross = gram[np.ix_(block.columns, columns)]
             own = gram[np.ix_(block.columns, block.columns)]
             values, vectors = np.linalg.eigh(own - cross @ cov @ cross.T)
-            scores = (pull[block.columns] - cross @ cov @ pull[columns]) @ vectors
+            scores = (score[block.columns] - cross @ cov @ score[columns]) @ vectors
             real = values > 1e-8 * own.trace()
             self._sizes[index] = _best_variance(values[real], scores[real], self._toll)
             if self._forced and block.straight and block.name == NOISE and real.any():
                 self._sizes[index] = max(self._sizes[index], 3 / values[0])
             if self._sizes[index]:
                 columns, cov = kept()
-        x, coefficients = matrix[:, columns], cov @ pull[columns]
+        x, coefficients = matrix[:, columns], cov @ score[columns]
         self._leave_out(0, y, variance, x @ coefficients, ((x @ cov) * x).sum(axis=1))
         return columns, coefficients, cov
 

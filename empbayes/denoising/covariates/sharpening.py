@@ -32,30 +32,30 @@ class Shape:
 
     def _parts(self, residuals: Array, noise: Array) -> tuple[Array, Array, Array]:
         total = self.variances + noise
-        pulls = (residuals - self.means) / total
-        terms = np.log(self.shares) - (pulls**2 * total + np.log(total)) / 2
+        scores_in_mean = (residuals - self.means) / total
+        terms = np.log(self.shares) - (scores_in_mean**2 * total + np.log(total)) / 2
         chances = np.exp(np.maximum(terms - terms.max(axis=0), -100))
-        return chances / chances.sum(axis=0), pulls, total
+        return chances / chances.sum(axis=0), scores_in_mean, total
 
     def improve(self, residuals: Array, noise: Array, weights: Array, most: int = MOST_ROWS) -> None:
         """EM for the shares, with scoring steps for the rest, which EM would move too slowly."""
         rows = slice(None, None, 1 + len(residuals) // most)
         for _ in range(STEPS):
-            chances, pulls, total = self._parts(residuals[rows], noise[rows])
+            chances, scores_in_mean, total = self._parts(residuals[rows], noise[rows])
             chances *= weights[rows]
-            counts, pull, stiffness, excess, information = (
+            counts, score, precision, excess, information = (
                 (chances * part).sum(axis=1, keepdims=True)
-                for part in (1, pulls, 1 / total, pulls**2 - 1 / total, total**-2)
+                for part in (1, scores_in_mean, 1 / total, scores_in_mean**2 - 1 / total, total**-2)
             )
-            self.shares, self.means = (counts + 1) / (counts + 1).sum(), self.means + pull / stiffness
+            self.shares, self.means = (counts + 1) / (counts + 1).sum(), self.means + score / precision
             # No narrower than the rows can show, or a component would fit a few of them.
             least = np.sqrt(2 / information)
             self.variances = np.minimum(np.maximum(self.variances + excess / information, least), WIDEST)
 
     def scores(self, residuals: Array, noise: Array, weights: Array) -> tuple[Array, Array]:
         """Each row's score, and the information expected at its noise level."""
-        chances, pulls, _ = self._parts(residuals, noise)
-        scores, place = (chances * pulls).sum(axis=0), np.log(noise)
+        chances, scores_in_mean, _ = self._parts(residuals, noise)
+        scores, place = (chances * scores_in_mean).sum(axis=0), np.log(noise)
         cuts = np.quantile(place, np.linspace(0, 1, min(3 + len(place) // 100, 12))[1:-1])
         bins = np.unique(np.searchsorted(cuts, place), return_inverse=True)[1]
         centres, gains = (

@@ -6,30 +6,30 @@ import numpy as np
 from torch import Tensor
 
 from empbayes._base.arrays import Array
-from empbayes.denoising.multivariate.normal_fit import refined
+from empbayes.denoising.multivariate.normal_fit import fit_normal
 from empbayes.kernels.normal import NormalLikelihood
-from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
+from empbayes.priors.factor_mixture import FactorMixturePrior, FactorNormal
 
 FEWEST_ROWS = 3.0  # of a normal that is kept
 
 
 class Deconvolved(NamedTuple):
     sizes: Array
-    normals: list[Normal]
+    normals: list[FactorNormal]
     score: float  # the log-likelihood, less a price for each parameter
 
 
-def started(
-    table: NormalLikelihood, shares: Tensor, overall: Normal, means: int = 1
-) -> tuple[Array, list[Normal]]:
+def normals_of_groups(
+    table: NormalLikelihood, shares: Tensor, overall: FactorNormal, means: int = 1
+) -> tuple[Array, list[FactorNormal]]:
     """A normal for each group. With `means` of zero they all keep the overall mean."""
-    shares, start = _large(table, shares), Normal.diagonal(overall.mean, overall.cov.diagonal())
-    normals = [refined(table.weighted(share), start, "factors", 2, means) for share in shares]
+    shares, start = _large(table, shares), FactorNormal.diagonal(overall.mean, overall.cov.diagonal())
+    normals = [fit_normal(table.weighted(share), start, "factors", 2, means) for share in shares]
     return (shares @ table.weights).cpu().numpy(), normals
 
 
 def deconvolved(
-    table: NormalLikelihood, sizes: Array, normals: list[Normal], steps: int, means: int = 1
+    table: NormalLikelihood, sizes: Array, normals: list[FactorNormal], steps: int, means: int = 1
 ) -> Deconvolved:
     before = -np.inf
     for step in range(steps + 1):
@@ -40,7 +40,7 @@ def deconvolved(
         large = _is_large(table, shares)
         before, sizes = value, (shares[large] @ table.weights).cpu().numpy()
         normals = [
-            refined(table.weighted(share), normal, "factors", 1, means)
+            fit_normal(table.weighted(share), normal, "factors", 1, means)
             for share, normal, kept in zip(shares, normals, large, strict=True)
             if kept
         ]

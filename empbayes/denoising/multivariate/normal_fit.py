@@ -12,9 +12,9 @@ import torch
 from empbayes._base.arrays import Array
 from empbayes._base.threads import in_parallel
 from empbayes.denoising.multivariate.covariance import Estimate, Form, shrunk
-from empbayes.kernels.gaussian import cost, inverted
+from empbayes.kernels.gaussian import inverted, pair_cost
 from empbayes.kernels.normal import NormalLikelihood
-from empbayes.priors.factor_mixture import Normal
+from empbayes.priors.factor_mixture import FactorNormal
 
 MAX_STEPS = 20
 
@@ -29,8 +29,8 @@ class Sums(NamedTuple):
     diagonals: Array  # outer products of the information's diagonal
 
 
-def summed(table: NormalLikelihood, normal: Normal) -> Sums:
-    pieces = table.pieces(cost(table, normal.factors.shape[1]))
+def summed(table: NormalLikelihood, normal: FactorNormal) -> Sums:
+    pieces = table.pieces(pair_cost(table, normal.factors.shape[1]))
 
     def work(index: int) -> list[Array]:
         convolution, weights = normal.convolution(pieces[index]), pieces[index].weights
@@ -49,8 +49,8 @@ def summed(table: NormalLikelihood, normal: Normal) -> Sums:
 
 
 def stepped(
-    normal: Normal, sums: Sums, count: float, form: Form, means: int = 1, length: float = 1
-) -> Normal:
+    normal: FactorNormal, sums: Sums, count: float, form: Form, means: int = 1, length: float = 1
+) -> FactorNormal:
     """`means` is how many means these rows pay for. With none, the normal's own stays where it is."""
     cov, dimension = normal.cov, len(normal.mean)
     # A coordinate that no row has seen gets a trace of a row that agrees with the normal.
@@ -70,12 +70,14 @@ def stepped(
     estimate = Estimate(cov + length * change, noise, free * pairs, free * unequal.diagonal(), count)
     start = cov.diagonal() if form == "full" else normal.variances
     variances, factors = shrunk(estimate, form, start)
-    return Normal(normal.mean + length * bool(means) * (marginal @ sums.score) / count, variances, factors)
+    return FactorNormal(
+        normal.mean + length * bool(means) * (marginal @ sums.score) / count, variances, factors
+    )
 
 
-def refined(
-    table: NormalLikelihood, normal: Normal, form: Form, steps: int = MAX_STEPS, means: int = 1
-) -> Normal:
+def fit_normal(
+    table: NormalLikelihood, normal: FactorNormal, form: Form, steps: int = MAX_STEPS, means: int = 1
+) -> FactorNormal:
     """The first step brings the normal into this form. Later ones are kept only if they fit better."""
     count = table.count
     normal = stepped(normal, summed(table, normal), count, form, means)
@@ -95,17 +97,17 @@ def refined(
     return normal
 
 
-def widened(table: NormalLikelihood, normal: Normal, spread: Array) -> Normal:
+def widened(table: NormalLikelihood, normal: FactorNormal, spread: Array) -> FactorNormal:
     """By what is unsure about its mean, were any one row left out. The mean's own prior has this `spread`."""
     rows = (table.weights @ table.seen.expand_as(table.y)).cpu().numpy()
     left = np.sqrt(np.maximum(1 - 1 / (rows + 1e-300), 0))
-    information = summed(table, Normal.diagonal(normal.mean, normal.variances)).information
+    information = summed(table, FactorNormal.diagonal(normal.mean, normal.variances)).information
     of_mean = information * left * left[:, None] + np.diag(spread**-2.0)
     factors = normal.factors * np.sqrt(1 + 1 / max(table.count - 1, 1))
     if table.covs is None:
-        return Normal(normal.mean, normal.variances + 1 / of_mean.diagonal(), factors)
+        return FactorNormal(normal.mean, normal.variances + 1 / of_mean.diagonal(), factors)
     unsure = _definite(inverted(torch.from_numpy(of_mean))[0].numpy(), of_mean.diagonal() ** -0.5)
-    return Normal(normal.mean, normal.variances, np.hstack([factors, np.linalg.cholesky(unsure)]))
+    return FactorNormal(normal.mean, normal.variances, np.hstack([factors, np.linalg.cholesky(unsure)]))
 
 
 def _definite(matrix: Array, scales: Array) -> Array:

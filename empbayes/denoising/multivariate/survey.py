@@ -13,11 +13,11 @@ from torch import Tensor
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes.denoising.multivariate.covariance import Form
-from empbayes.denoising.multivariate.normal_fit import refined, widened
+from empbayes.denoising.multivariate.normal_fit import fit_normal, widened
 from empbayes.denoising.survey import Survey
 from empbayes.kernels.capabilities import is_conjugate
 from empbayes.kernels.normal import NormalLikelihood
-from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
+from empbayes.priors.factor_mixture import FactorMixturePrior, FactorNormal
 
 MOST_NUMBERS = 2_000_000  # rows times coordinates, to learn from
 MOST_SEARCHED = 4000  # rows, to find how many groups there are
@@ -25,20 +25,20 @@ MOST_LINKED = 2000  # rows, for Ward's tree
 OUTLYING = 10.0  # spreads
 
 
-def suits(survey: Survey) -> bool:
+def has_normal_vectors(survey: Survey) -> bool:
     """Whether theta is an unbounded vector under normal noise."""
     return survey.dimension > 1 and is_conjugate(survey.problem.kernel, survey.link)
 
 
-def cut(table: NormalLikelihood, tree: Array, count: int) -> Tensor:
+def branch_shares(table: NormalLikelihood, tree: Array, count: int) -> Tensor:
     """The rows' shares, (at most `count`, rows), in the top branches of their tree."""
     labels = fcluster(tree, count, "maxclust")
     return table.tensor(1.0 * (labels == np.unique(labels)[:, None]))
 
 
-class Bench:
+class VectorSurvey:
     def __init__(self, survey: Survey) -> None:
-        if not suits(survey):
+        if not has_normal_vectors(survey):
             raise InputError('This prior needs normal noise and no bounds. Try prior="auto".')
         self.survey, problem = survey, survey.problem
         rows = survey.at_most(MOST_NUMBERS // survey.dimension)
@@ -46,9 +46,9 @@ class Bench:
         self.whole = self.whole.take(self.whole.tensor(problem.rng.permutation(len(rows))))
 
     @classmethod
-    def of(cls, survey: Survey) -> Bench:
-        bench: Bench = survey.remembered(cls, lambda: cls(survey))
-        return bench
+    def of(cls, survey: Survey) -> VectorSurvey:
+        vectors: VectorSurvey = survey.remembered(cls, lambda: cls(survey))
+        return vectors
 
     @cached_property
     def table(self) -> NormalLikelihood:
@@ -62,14 +62,14 @@ class Bench:
     def searched(self) -> NormalLikelihood:
         return self.table.take(slice(MOST_SEARCHED))
 
-    def normal(self, form: Form) -> Normal:
-        def fit() -> Normal:
+    def normal(self, form: Form) -> FactorNormal:
+        def fit() -> FactorNormal:
             if form != "diagonal":
-                return refined(self.table, self.normal("factors" if form == "full" else "diagonal"), form)
+                return fit_normal(self.table, self.normal("factors" if form == "full" else "diagonal"), form)
             centre, spread, _ = self.survey.scales
-            return refined(self.table, Normal.diagonal(centre, spread**2), form)
+            return fit_normal(self.table, FactorNormal.diagonal(centre, spread**2), form)
 
-        normal: Normal = self.survey.remembered(form, fit)
+        normal: FactorNormal = self.survey.remembered(form, fit)
         return normal
 
     @cached_property
@@ -84,9 +84,9 @@ class Bench:
         if count < 2 or len(self.table) < 2:
             return self.searched, torch.ones_like(self.searched.weights)[None]
         table, tree = self._tree
-        return table, cut(table, tree, count)
+        return table, branch_shares(table, tree, count)
 
-    def widened(self, normal: Normal, shares: Tensor | None = None) -> Normal:
+    def widened(self, normal: FactorNormal, shares: Tensor | None = None) -> FactorNormal:
         """By what is unsure about its mean, given each row's share in it."""
         table = self.table if shares is None else self.table.weighted(shares)
         spread = self.survey.scales[1]
@@ -94,13 +94,13 @@ class Bench:
         normal = normal._replace(variances=normal.variances + np.minimum(8 * self.survey.rare, 3) * spread**2)
         return widened(table, normal, 1.5 * spread)
 
-    def mixture(self, sizes: Array, normals: Sequence[Normal]) -> FactorMixturePrior:
+    def mixture(self, sizes: Array, normals: Sequence[FactorNormal]) -> FactorMixturePrior:
         """The prior of these normals, each widened."""
         shares = FactorMixturePrior.of(sizes, normals).log_terms(self.table).softmax(dim=0)
         return self.prior(sizes, [self.widened(*pair) for pair in zip(normals, shares, strict=True)])
 
-    def prior(self, weights: Array, normals: Sequence[Normal]) -> FactorMixturePrior:
-        faint, centre, spreads = self.survey.guards
-        guards = [Normal.diagonal(centre, spread**2) for spread in spreads]
+    def prior(self, weights: Array, normals: Sequence[FactorNormal]) -> FactorMixturePrior:
+        faint, centre, spreads = self.survey.defensive_components
+        defensive_components = [FactorNormal.diagonal(centre, spread**2) for spread in spreads]
         weights = np.append(weights / weights.sum(), faint)
-        return FactorMixturePrior.of(weights, [*normals, *guards], self.survey.problem.kernel)
+        return FactorMixturePrior.of(weights, [*normals, *defensive_components], self.survey.problem.kernel)

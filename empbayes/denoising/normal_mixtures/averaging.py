@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from empbayes._base.arrays import Array
-from empbayes.denoising.normal_mixtures.candidates import candidates
+from empbayes.denoising.normal_mixtures.candidates import fit_mixtures
 from empbayes.denoising.normal_mixtures.merging import merges
 from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, MixtureFit, log_scale_prior
 from empbayes.denoising.survey import Survey
@@ -17,7 +17,7 @@ STRETCHES = np.array([-2.0, -1, 0, 1, 2])  # of a normal's log scale, in its sta
 # A mean's variance counts twice: once for itself, and once because each row has drawn the mean toward it.
 UNSURE = 2.0
 ALIKE = 0.02  # normals that lose less than this, for each unit of the lighter, are merged
-NULL_FAVOUR = 1.2  # times the root of the rows, which raises the null share by about its standard error
+NULL_PSEUDO_COUNT = 1.2  # times the root of the rows, which raises the null share by about its standard error
 
 
 def averaged(survey: Survey, fits: list[Fitted]) -> tuple[NormalMixturePrior, list[tuple[float, Fitted]]]:
@@ -96,20 +96,22 @@ def spike_points(survey: Survey) -> Array:
     return survey.link.inverse(np.reshape(ends, (-1, survey.dimension)))
 
 
-def null_favour(survey: Survey) -> float:
-    return 1 + min(NULL_FAVOUR * math.sqrt(survey.count), survey.count / 10)
+def null_pseudo_count(survey: Survey) -> float:
+    return 1 + min(NULL_PSEUDO_COUNT * math.sqrt(survey.count), survey.count / 10)
 
 
-def cautious(survey: Survey, fits: list[Fitted] | None = None) -> NormalMixturePrior:
+def conservative_null_prior(survey: Survey, fits: list[Fitted] | None = None) -> NormalMixturePrior:
     """Always with a point at the null, whose share is pushed up as far as the data allow.
 
     Nothing can tell the null from values very near it, so sign and null figures must assume the worst.
     """
     points = spike_points(survey)
-    fits = fits or candidates(survey, points)
+    fits = fits or fit_mixtures(survey, points)
     best = max(fit.evidence for fit in fits)
     pushed = [
-        MixtureFit(survey, points, len(fit.components.means), null_favour(survey)).fitted(fit.components)
+        MixtureFit(survey, points, len(fit.components.means), null_pseudo_count(survey)).fitted(
+            fit.components
+        )
         for fit in fits
         if fit.evidence > best - 6
     ]

@@ -14,7 +14,7 @@ SIZES = 1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50, 64
 MOST_PARAMETERS = 200
 MOST_ATOMS = 300
 MOST_FREE_COORDINATES = 5
-OUT_OF_THE_RACE = 5.0  # nats of evidence
+HOPELESS = 5.0  # nats of evidence
 
 
 def takes_free_mixtures(survey: Survey) -> bool:
@@ -22,7 +22,7 @@ def takes_free_mixtures(survey: Survey) -> bool:
     return bool(survey.dimension <= (MOST_FREE_COORDINATES if closed_form else MAX_DIMENSION))
 
 
-def candidates(survey: Survey, points: Array) -> list[Fitted]:
+def fit_mixtures(survey: Survey, points: Array) -> list[Fitted]:
     """The mixtures with these points, (p, d) on the link's real line, that are worth averaging."""
     check_few_coordinates(survey)
     found: list[Fitted] = survey.remembered(("mixtures", points.tobytes()), lambda: _search(survey, points))
@@ -57,7 +57,7 @@ def _search(survey: Survey, points: Array) -> list[Fitted]:
     for size in sorted(
         {min(size, max(largest, 3)) for size in (*SIZES, largest) if size * each <= MOST_PARAMETERS}
     ):
-        bar = max((fit.evidence for fit in found), default=-np.inf) - OUT_OF_THE_RACE
+        bar = max((fit.evidence for fit in found), default=-np.inf) - HOPELESS
         # A further normal costs evidence, and can add no more likelihood than the NPMLE has left.
         if size > 1 and ceiling - (found[-1].log_likelihood - found[-1].evidence) - 0.5 * each < bar:
             break
@@ -74,7 +74,7 @@ def _search(survey: Survey, points: Array) -> list[Fitted]:
         if behind and ceiling == np.inf and found[-1].evidence < found[-2].evidence:
             break
     best = max(fit.evidence for fit in found)
-    return [fit for fit in found if fit.evidence > best - 2 * OUT_OF_THE_RACE]
+    return [fit for fit in found if fit.evidence > best - 2 * HOPELESS]
 
 
 def _starts(survey: Survey, points: Array) -> tuple[Array, dict[int, Components]]:

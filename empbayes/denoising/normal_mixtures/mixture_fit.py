@@ -87,10 +87,10 @@ def _secant_updates(information: Array, path: list[tuple[Array, Array]]) -> None
 class MixtureFit:
     """`favour` is the Dirichlet count of each point; a normal's is one."""
 
-    def __init__(self, survey: Survey, points: Array, normals: int, favour: float = 1.0) -> None:
+    def __init__(self, survey: Survey, points: Array, normals: int, pseudo_count: float = 1.0) -> None:
         self._survey, self._points, self._normals = survey, points, normals
         self._centre, self._spread, _ = survey.scales
-        self._counts = np.append(np.full(len(points), favour), np.ones(normals))
+        self._counts = np.append(np.full(len(points), pseudo_count), np.ones(normals))
         self._lower = np.tril_indices(survey.dimension)
         self._diagonal = self._lower[0] == self._lower[1]
         self._is_log = np.append(np.zeros(survey.dimension, bool), self._diagonal)

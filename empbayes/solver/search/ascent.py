@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from empbayes._base.arrays import Array, Mask
-from empbayes.numerics.cells import best_in_cells, overshadowed
+from empbayes.numerics.cells import best_in_cells
 from empbayes.numerics.slopes import Axes, Slopes
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
@@ -14,10 +14,9 @@ MAX_STEPS = 60
 FIRST_REACH = 0.5  # distances are in noise widths
 NEIGHBOURLY = 0.6
 SAME_PATH = 0.1  # climbers this close share a fate, so only the higher goes on
-SAME_HILL = 0.3  # past a plane, where neighbours seldom share a cell, this distance does the same
 
 
-class Climbers(NamedTuple):
+class Ascents(NamedTuple):
     """`gaps` are values that the direction function takes, never predictions."""
 
     points: Array
@@ -25,18 +24,16 @@ class Climbers(NamedTuple):
     widths: Array
     onward: Array  # where each would go next
 
-    def distinct(self, unit: Array) -> "Climbers":
+    def distinct(self, unit: Array) -> "Ascents":
         """The highest in each neighbourhood, highest first."""
         best = best_in_cells(self.points, self.gaps, self.widths, unit, 0.5)
-        if self.points.shape[1] > 2:
-            best = best[~overshadowed(self.points[best], self.gaps[best], self.widths[best], unit, SAME_HILL)]
-        return Climbers(*(part[best] for part in self))
+        return Ascents(*(part[best] for part in self))
 
 
-def climb(
+def ascend(
     problem: Problem, iterate: Iterate, points: Array, slopes: Slopes, steps: int, tol: float, exact: bool
-) -> Climbers:
-    """Climb to the summits, but for only `steps` evaluations once a gap above `tol` has shown.
+) -> Ascents:
+    """Climb to the local_maxima, but for only `steps` evaluations once a gap above `tol` has shown.
 
     A climber whose summit is close by then steps on to it unseen.
     """
@@ -47,18 +44,18 @@ def climb(
         axes = Axes.at(points, slopes, problem.box)
         # The nudge moves a climber off a saddle, where the slope vanishes.
         slope = axes.slope + 1e-30
-        lengths = slope / np.maximum(-axes.bend, np.abs(slope) / reach[:, None])
+        lengths = slope / np.maximum(-axes.curvature, np.abs(slope) / reach[:, None])
         stride = np.abs(lengths).max(axis=1)
         trial = problem.box.toward(points, axes.offset(lengths))
         gaps, widths = slopes.value, slopes.widths
         in_sight = stride < 0.6 * reach
         if step == MAX_STEPS or (step >= steps and gaps.max() > tol):
-            finished.append(Climbers(np.where(in_sight[:, None], trial, points), gaps, widths, trial))
+            finished.append(Ascents(np.where(in_sight[:, None], trial, points), gaps, widths, trial))
             break
 
-        gain = (lengths * (slope + 0.5 * axes.bend * lengths)).sum(axis=1)
+        gain = (lengths * (slope + 0.5 * axes.curvature * lengths)).sum(axis=1)
         done = (gain < 1e-3 * tol) | (in_sight & (gain < np.where(gaps > 0, 1e-3, -0.1) * gaps))
-        finished.append(Climbers(points[done], gaps[done], widths[done], trial[done]))
+        finished.append(Ascents(points[done], gaps[done], widths[done], trial[done]))
         if step == 0 and points.shape[1] == 1:
             moving = ~done & ~_below_a_neighbour(
                 points[:, 0], slopes, in_sight & (gaps + gain > 0), trial[:, 0]
@@ -75,15 +72,11 @@ def climb(
             SAME_PATH,
         )
         going = best[moving[best]]
-        if points.shape[1] > 2:
-            ahead = Climbers(trial[going], (gaps + gain)[going], widths[going], trial[going])
-            together = _joined([ahead, *finished])
-            going = going[~overshadowed(*together[:3], problem.unit, SAME_HILL)[: len(going)]]
         if not len(going):
             break
 
         points, slopes, trial, stride = points[going], slopes.take(going), trial[going], stride[going]
-        reached = iterate.landscape(iterate.direction(trial) if exact else iterate.glance(trial))
+        reached = iterate.landscape(iterate.direction(trial) if exact else iterate.rough_direction(trial))
         rose = reached.value > slopes.value
         reach = np.where(rose, np.maximum(reach[going], 1.5 * stride), 0.3 * stride)
         for kept, new in zip((points, *slopes), (trial, *reached), strict=True):
@@ -91,8 +84,8 @@ def climb(
     return _joined(finished)
 
 
-def _joined(parts: list[Climbers]) -> Climbers:
-    return parts[0] if len(parts) == 1 else Climbers(*map(np.concatenate, zip(*parts, strict=True)))
+def _joined(parts: list[Ascents]) -> Ascents:
+    return parts[0] if len(parts) == 1 else Ascents(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _below_a_neighbour(points: Array, slopes: Slopes, hopeful: Mask, trial: Array) -> Mask:

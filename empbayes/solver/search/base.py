@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from empbayes._base.arrays import Array, Index
+from empbayes.data.sampling import weighted_order
 from empbayes.numerics.cells import best_in_cells
 from empbayes.priors.discrete import DiscretePrior
 from empbayes.solver.objective import Iterate
@@ -18,7 +19,7 @@ MAX_FIRST_ATOMS = 300
 MANY_ATOMS = 150
 SATURATED = 230.0  # past this the passes may have capped a ratio, so no finite gap is known
 BINNED_SHARE = 0.7  # of the tolerance; the rest is left for the error of the bins
-LOST_CAUSE = -0.3  # a peak this far down is not followed from one round to the next
+LEAST_GAP = -0.3  # a peak this far down is not followed from one round to the next
 
 
 class Peaks(NamedTuple):
@@ -28,7 +29,7 @@ class Peaks(NamedTuple):
     gaps: Array
     widths: Array  # of the noise there
 
-    def take(self, index: Index) -> "Peaks":
+    def take(self, index: Index | slice) -> "Peaks":
         return Peaks(*(part[index] for part in self))
 
     @property
@@ -59,7 +60,7 @@ class Search(ABC):
         """A coarse histogram of the rows."""
         rows, weights = problem.cells(1.0 if problem.dimension == 1 else 2.0)
         if len(rows) > MAX_FIRST_ATOMS:
-            chosen = np.argsort(-weights / problem.rng.exponential(size=len(rows)))[:MAX_FIRST_ATOMS]
+            chosen = weighted_order(weights, problem.rng)[:MAX_FIRST_ATOMS]
             rows, weights = rows[chosen], weights[chosen]
         return self.allowed(problem, DiscretePrior.on(problem.centres[rows], weights))
 
@@ -84,7 +85,7 @@ class FixedSearch(Search):
     def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
         costly = len(self.candidates) * len(problem.rows) > 10 * AFFORDABLE_PAIRS
         if costly and not final and (sketch := iterate.sketch) is not iterate:
-            hopeful = sketch.gap(sketch.heights(self.candidates)) > LOST_CAUSE
+            hopeful = sketch.gap(sketch.heights(self.candidates)) > LEAST_GAP
             hopeful[self._places(iterate.prior.points)] = True
             if (peaks := self._among(iterate, np.flatnonzero(hopeful))).gap > tol:
                 return peaks

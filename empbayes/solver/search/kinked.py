@@ -1,4 +1,4 @@
-"""The search on a line where the likelihood has kinks or jumps, so that Newton's method cannot climb it.
+"""The search on a line where the likelihood has kinks or jumps, so that Newton's method cannot ascend it.
 
 Peaks then sit on the kinks, which are mostly the rows' own best values. The search splits, at those values,
 every interval that might hold something higher than the best so far.
@@ -12,7 +12,7 @@ from empbayes._base.arrays import Array
 from empbayes.numerics.cells import best_in_cells
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
-from empbayes.solver.search.base import LOST_CAUSE, Peaks, Search
+from empbayes.solver.search.base import LEAST_GAP, Peaks, Search
 
 FEW_PAIRS = 4_000_000  # up to here every kink is simply tried
 QUARTERS = np.array([0.25, 0.5, 0.75])
@@ -24,7 +24,7 @@ class ZoomSearch(Search):
         self._kinks = lru_cache(maxsize=1)(_kinks)
 
     def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
-        kinks, bends = self._kinks(problem)
+        kinks, curvatures = self._kinks(problem)
         neglected = problem.centres[iterate.neglected_rows(max(len(iterate.prior) // 2, 20))[0], 0]
         every = kinks if len(kinks) * len(problem.rows) <= FEW_PAIRS else kinks[[0, -1]]
         new = np.unique(np.concatenate([self.candidates[:, 0], iterate.prior.points[:, 0], neglected, every]))
@@ -40,12 +40,14 @@ class ZoomSearch(Search):
             # Until the end is near, the peaks need only be roughly placed.
             best = gaps.max()
             bar = 0.9 * tol if best <= 0.9 * tol else best * (1.005 if final or best <= tol else 1.5)
-            new = np.setdiff1d(_splits(points, np.maximum(gaps, -30), bar, kinks, bends, anywhere), points)
+            new = np.setdiff1d(
+                _splits(points, np.maximum(gaps, -30), bar, kinks, curvatures, anywhere), points
+            )
             if not len(new):
                 break
         padded = np.pad(gaps, 1, constant_values=-np.inf)
         high = np.flatnonzero(
-            (gaps >= np.maximum(padded[2:], padded[:-2])) & (gaps >= min(LOST_CAUSE, gaps.max()))
+            (gaps >= np.maximum(padded[2:], padded[:-2])) & (gaps >= min(LEAST_GAP, gaps.max()))
         )
         unit = np.minimum(problem.widths.min(axis=0), problem.unit)
         high = high[best_in_cells(points[high, None], gaps[high], unit[None], unit, 0.05)]
@@ -59,7 +61,7 @@ def _kinks(problem: Problem) -> tuple[Array, Array]:
     return kinks, np.append(0, np.cumsum(widths**-2.0))
 
 
-def _splits(points: Array, gaps: Array, bar: float, kinks: Array, bends: Array, anywhere: bool) -> Array:
+def _splits(points: Array, gaps: Array, bar: float, kinks: Array, curvatures: Array, anywhere: bool) -> Array:
     """New points in each interval where its neighbours' slopes or unseen kinks allow a rise above `bar`."""
     if len(points) < 2:
         return points[:0]
@@ -68,11 +70,11 @@ def _splits(points: Array, gaps: Array, bar: float, kinks: Array, bends: Array, 
     before, after = turns[:-1], turns[1:]
     first, last = np.searchsorted(kinks, points[:-1], "right"), np.searchsorted(kinks, points[1:])
     count = last - first
-    # Between kinks the function bends upward, by at most 1 / width². Many kinks in an interval average out.
+    # Between kinks the function curvatures upward, by at most 1 / width². Many kinks in an interval average out.
     hidden = (
         lengths**2
         / 4
-        * (bends[last] - bends[first])
+        * (curvatures[last] - curvatures[first])
         / np.maximum(count, 1)
         * np.minimum(1, 3 / np.sqrt(count + 1e-9))
     )

@@ -5,17 +5,16 @@ from scipy.spatial import KDTree
 
 from empbayes._base.arrays import Array
 from empbayes.numerics.cells import best_in_cells
-from empbayes.numerics.slopes import Slopes
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
-from empbayes.solver.search.ascent import Climbers, climb
-from empbayes.solver.search.base import LOST_CAUSE
+from empbayes.solver.search.ascent import ascend
+from empbayes.solver.search.base import LEAST_GAP
 
 SPARE_PAIRS = 100_000  # work so small that a search may as well do it
 SCREENED_PAIRS, SPREAD_PAIRS = 20_000_000, 5_000_000
 TELLING_ROW = 0.003  # the least part of a peak that one row must be able to supply to be crossed
 SCREENING_STEPS = 6
-MARGIN, FINE_MARGIN = 0.01, 2e-6  # added to the error of a sketch, and of fine bins
+MARGIN = 0.01  # added to the error of a sketch
 # Past a plane, level ground has too many cells to start from each. Its few peaks have wide basins.
 LEVEL_PAIRS, FEWEST_LEVEL = 5e8, 1000
 
@@ -49,17 +48,17 @@ def crossings(problem: Problem, iterate: Iterate) -> Array:
     if len(points) == kept:
         return points
     # Many crowd around each atom, and would leave no room for a new peak that is not yet climbed.
-    slopes = judge.glance(points)
+    slopes = judge.rough_direction(points)
     return points[best_in_cells(points, slopes.value, slopes.widths, problem.unit, 0.7)[:kept]]
 
 
-def screened(problem: Problem, iterate: Iterate, points: Array) -> Array:
-    """Every start worth a look on all the rows, judged by a climb on their sketch.
+def screen_starts(problem: Problem, iterate: Iterate, points: Array) -> Array:
+    """Every start worth a look on all the rows, judged by a ascend on their sketch.
 
-    Where the function is flatter than the sketch's error, its summits say nothing, so starts stay put too.
+    Where the function is flatter than the sketch's error, its local_maxima say nothing, so starts stay put too.
     """
     sketch = iterate.sketch
-    margin, slopes = min(_error(iterate, sketch) + MARGIN, -LOST_CAUSE), sketch.glance(points)
+    margin, slopes = min(_error(iterate, sketch) + MARGIN, -LEAST_GAP), sketch.rough_direction(points)
     values = sketch.landscape(slopes).value
     spaced = best_in_cells(
         points, values, slopes.widths, problem.unit, 0.4 if problem.dimension == 1 else 0.7
@@ -71,16 +70,13 @@ def screened(problem: Problem, iterate: Iterate, points: Array) -> Array:
         away[still[most : 3 * most]] = True
         still = still[:most]
     away[values.argmax()] = True
-    found = _summits(problem, sketch, points[away], slopes.take(away), SCREENING_STEPS, margin)
+    found = ascend(
+        problem, sketch, points[away], slopes.take(away), SCREENING_STEPS, 1e-3 * margin, exact=False
+    )
+    found = found.distinct(problem.unit)
     return np.concatenate([found.points[found.gaps > -2 * margin], points[still]])
 
 
 def _error(iterate: Iterate, sketch: Iterate) -> float:
     """How far the sketch's gaps may be out, judged by those at the atoms."""
     return 4 * float(np.abs(iterate.gap(iterate.atom_heights) - sketch.gap(sketch.atom_heights)).max())
-
-
-def _summits(
-    problem: Problem, sketch: Iterate, points: Array, slopes: Slopes, steps: int, margin: float
-) -> Climbers:
-    return climb(problem, sketch, points, slopes, steps, 1e-3 * margin, exact=False).distinct(problem.unit)

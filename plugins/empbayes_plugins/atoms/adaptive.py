@@ -3,9 +3,9 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.arrays import Array
-from empbayes.kernels.capabilities import Locates
-from empbayes.solver.probing import second_modes
+from empbayes.data import Array
+from empbayes.kernels import Locates
+from empbayes.solver import second_modes
 
 
 class Adaptive(eb.AtomStrategy):

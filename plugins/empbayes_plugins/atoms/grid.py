@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
 import empbayes as eb
-from empbayes._base.arrays import Array, Mask, check_count
-from empbayes.solver.block_passes import BlockPasses
-from empbayes.solver.strategy import MAX_CANDIDATES
+from empbayes.data import Array, Mask
+from empbayes.registry import check_count
+from empbayes.solver import MAX_CANDIDATES, BlockPasses
 
 LEAST_SIZE = {1: 300, 2: 32}
 WIDEST_SPACING = 1.0  # in typical noise widths

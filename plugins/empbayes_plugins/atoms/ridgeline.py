@@ -8,8 +8,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import empbayes as eb
-from empbayes._base.arrays import Array
-from empbayes.solver.strategy import check_size
+from empbayes.data import Array
+from empbayes.solver import check_candidates
 
 POOL = 2000  # the rows that are combined
 
@@ -18,7 +18,7 @@ class Ridgeline(eb.AtomStrategy):
     """About `size` points: some rows, and random combinations of each with d of its neighbours."""
 
     def __init__(self, size: int = 1000) -> None:
-        self.size = check_size(size, 4)
+        self.size = check_candidates(size, 4)
 
     def candidates(self, problem: eb.Problem) -> Array:
         rng, pool = problem.rng, problem.sample(POOL)

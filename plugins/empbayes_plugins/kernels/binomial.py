@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 from torch.distributions import constraints
 
-from empbayes._base.arrays import Array, refuse
-from empbayes.kernels.counts import CountKernel, check_counts, deviance, poisson_peak, power_growth
+from empbayes.data import Array, refuse
+from empbayes.kernels import CountKernel, check_counts, deviance, poisson_peak, power_growth
 
 
 class Binomial(CountKernel):

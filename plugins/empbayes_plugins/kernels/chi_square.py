@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.distributions import constraints
 
 import empbayes as eb
-from empbayes._base.arrays import Array
-from empbayes.kernels.scalar import ScalarKernel, require_positive
+from empbayes.data import Array
+from empbayes.kernels import ScalarKernel, require_positive
 
 
 class ChiSquare(ScalarKernel):

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from torch import Tensor
 
-from empbayes._base.arrays import Array
-from empbayes.kernels.scalar import LocationKernel, check_se
+from empbayes.data import Array
+from empbayes.kernels import LocationKernel, check_se
 
 ROOT_2 = math.sqrt(2)
 

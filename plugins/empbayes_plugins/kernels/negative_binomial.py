@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import Array, refuse
-from empbayes.kernels.counts import CountKernel, power_growth
+from empbayes.data import Array, refuse
+from empbayes.kernels import CountKernel, power_growth
 
 LEAST_DISPERSION = 1e-7  # the log-gamma terms cancel below it, so less counts as this much
 

@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.distributions import constraints
 
 import empbayes as eb
-from empbayes._base.arrays import Array, refuse
-from empbayes.kernels.counts import check_counts
-from empbayes.kernels.scalar import ScalarKernel, require_positive
+from empbayes.data import Array, refuse
+from empbayes.kernels import ScalarKernel, check_counts, require_positive
 from empbayes_plugins.kernels.chi_square import ChiSquare, relative_width
 
 _VARIANCE = ChiSquare()
@@ -41,10 +40,10 @@ class NormalMeanVariance(ScalarKernel):
     def derivatives(self, y: Tensor, theta: Tensor, variance: Tensor, count: Tensor) -> Any:
         mean, spread = theta.unbind(-1)
         residual, precision = y - mean, count / spread
-        pull = residual * precision
-        squares = residual * pull + (count - 1) * variance / spread
-        cross = pull / -spread
-        gradient = [pull, (squares - count) / (2 * spread)]
+        score = residual * precision
+        squares = residual * score + (count - 1) * variance / spread
+        cross = score / -spread
+        gradient = [score, (squares - count) / (2 * spread)]
         return gradient, [[-precision, cross], [cross, (count / 2 - squares) / spread**2]]
 
     def check_values(self, y: Array, variance: Array, count: Array) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from empbayes._base.arrays import Array
-from empbayes.kernels.counts import CountKernel, deviance, poisson_peak, power_growth
+from empbayes.data import Array
+from empbayes.kernels import CountKernel, deviance, poisson_peak, power_growth
 
 
 class Poisson(CountKernel):

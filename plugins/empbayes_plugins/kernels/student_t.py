@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import Array, refuse
-from empbayes.kernels.scalar import LocationKernel, check_se
+from empbayes.data import Array, refuse
+from empbayes.kernels import LocationKernel, check_se
 
 NORMAL_DF = 1e8  # infinite degrees of freedom count as this many
 

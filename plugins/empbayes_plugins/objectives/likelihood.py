@@ -13,8 +13,7 @@ import torch
 from scipy.spatial import KDTree
 
 import empbayes as eb
-from empbayes._base.arrays import Array, Index
-from empbayes.data.sampling import sampled
+from empbayes.data import Array, Index, sampled
 
 FEWEST_SKETCHED, ROWS_PER_ATOM, ROWS_PER_NEED = 10_000, 50, 20
 UNBINNED = 0.01  # of the direction function, from one row
@@ -70,7 +69,7 @@ class LikelihoodIterate(eb.Iterate):
     def direction(self, points: Array) -> eb.Slopes:
         return self._passes.slopes(points, self.log_marginal)
 
-    def glance(self, points: Array) -> eb.Slopes:
+    def rough_direction(self, points: Array) -> eb.Slopes:
         return self._passes.slopes(points, self.log_marginal, exact=False)
 
     def heights(self, points: Array) -> Array:
@@ -89,8 +88,8 @@ class LikelihoodIterate(eb.Iterate):
     def landscape(self, slopes: eb.Slopes) -> eb.Slopes:
         return slopes.log()
 
-    def summits(self, least: float) -> Array | None:
-        return self._passes.summits(len(self.prior), np.exp(least), self.log_marginal)
+    def local_maxima(self, least: float) -> Array | None:
+        return self._passes.local_maxima(len(self.prior), np.exp(least), self.log_marginal)
 
     def neglected_rows(self, count: int) -> tuple[Index, Array]:
         passes = self._passes

@@ -5,10 +5,8 @@ from functools import cache, partial
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.arrays import Array, Index
-from empbayes.denoising.cross_validation import ENOUGH_SCORED, Score, race
-from empbayes.denoising.multivariate.survey import suits
-from empbayes.denoising.normal_mixtures.candidates import takes_free_mixtures
+from empbayes.data import Array, Index
+from empbayes.denoising import ENOUGH_SCORED, Score, cross_validate, has_normal_vectors, takes_free_mixtures
 from empbayes_plugins.priors.clusters import Clusters
 from empbayes_plugins.priors.deconvolution import Deconvolution
 from empbayes_plugins.priors.mixtures import Mixtures
@@ -17,7 +15,7 @@ from empbayes_plugins.priors.patterns import Patterns
 from empbayes_plugins.priors.product import Product
 from empbayes_plugins.priors.subspace import Subspace
 
-FEWEST_TO_RACE = 50  # rows; on fewer, averaging by evidence is steadier than holding any out
+FEWEST_TO_VALIDATE = 50  # rows; on fewer, averaging by evidence is steadier than holding any out
 
 
 class Auto(eb.PriorFamily):
@@ -25,11 +23,11 @@ class Auto(eb.PriorFamily):
 
     tries_noise = True
 
-    def narrowed(self, survey: eb.Survey) -> tuple[eb.PriorFamily, tuple[Score, ...]]:
+    def selected(self, survey: eb.Survey) -> tuple[eb.PriorFamily, tuple[Score, ...]]:
         rows = survey.problem.rows
-        if survey.dimension > 2 and survey.rare.any() and not suits(survey):
+        if survey.dimension > 2 and survey.rare.any() and not has_normal_vectors(survey):
             return Product(), ()
-        if survey.dimension <= 2 or (len(rows) < FEWEST_TO_RACE and takes_free_mixtures(survey)):
+        if survey.dimension <= 2 or (len(rows) < FEWEST_TO_VALIDATE and takes_free_mixtures(survey)):
             return Mixtures(), ()
         families = _families(survey)
 
@@ -39,20 +37,20 @@ class Auto(eb.PriorFamily):
 
         def held_out(family: eb.PriorFamily, train: Index, test: Index) -> Array | None:
             seen = fold(train.tobytes())
-            return survey.log_density(family.sketch(seen), rows.take(test)) if family.offers(seen) else None
+            return survey.log_density(family.sketch(seen), rows.take(test)) if family.applies(seen) else None
 
-        contenders = {name: partial(held_out, family) for name, family in families.items()}
-        scores = race(contenders, rows.weights, survey.problem.rng, enough_rows=ENOUGH_SCORED)
+        candidates = {name: partial(held_out, family) for name, family in families.items()}
+        scores = cross_validate(candidates, rows.weights, survey.problem.rng, enough_rows=ENOUGH_SCORED)
         return families[scores[0].name], scores
 
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
-        return self.narrowed(survey)[0].learn(survey)
+        return self.selected(survey)[0].learn(survey)
 
 
 def _families(survey: eb.Survey) -> dict[str, eb.PriorFamily]:
     """In the order in which they win ties: simple before flexible, but smooth before sharp."""
     products: dict[str, eb.PriorFamily] = {"shared product": Product(shared=True), "product": Product()}
-    if not suits(survey):
+    if not has_normal_vectors(survey):
         return {"mixtures": Mixtures()} if takes_free_mixtures(survey) else products
     families = {
         "isotropic": Isotropic(),

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 import empbayes as eb
-from empbayes._base.arrays import Array, check_count
-from empbayes.denoising.multivariate.normal_fit import refined
-from empbayes.denoising.multivariate.survey import Bench
-from empbayes.kernels.gaussian import Dense, inverted
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.priors.factor_mixture import FactorMixturePrior, Normal
+from empbayes.data import Array
+from empbayes.denoising import VectorSurvey, fit_normal
+from empbayes.kernels import Dense, NormalLikelihood, inverted
+from empbayes.priors import FactorMixturePrior, FactorNormal
+from empbayes.registry import check_count
 from empbayes_plugins.priors.structured import Structured
 
 MOST_CLUSTERS = 150
@@ -26,7 +25,7 @@ class _State(NamedTuple):
     sizes: Tensor  # (K,)
     centres: Tensor  # (K, d), from the overall mean
     information: Tensor  # (K, d): the precision of each centre
-    within: Normal
+    within: FactorNormal
     log_likelihood: float = 0.0
 
     @property
@@ -44,29 +43,29 @@ class Clusters(Structured):
             check_count("count", count, 1)
         self.count = count
 
-    def of_vectors(self, bench: Bench) -> tuple[eb.Prior, str]:
-        sizes, normals = self._fitted(bench)
-        prior = bench.mixture(sizes, _bridged(bench.searched, sizes, normals))
+    def of_vectors(self, vectors: VectorSurvey) -> tuple[eb.Prior, str]:
+        sizes, normals = self._fitted(vectors)
+        prior = vectors.mixture(sizes, _bridged(vectors.searched, sizes, normals))
         return prior, f"{len(normals)} cluster{'s' * (len(normals) > 1)} of one width"
 
     def sketch(self, survey: eb.Survey) -> eb.Prior:
         """Without bridges, which give up likelihood for the sake of the intervals."""
         if survey.dimension == 1:
             return super().sketch(survey)
-        bench = Bench.of(survey)
-        return bench.mixture(*self._fitted(bench))
+        vectors = VectorSurvey.of(survey)
+        return vectors.mixture(*self._fitted(vectors))
 
-    def _fitted(self, bench: Bench) -> tuple[Array, list[Normal]]:
-        fit = _Fit(bench)
-        state = fit.settled(bench.table, self._searched(bench, fit), 20)
+    def _fitted(self, vectors: VectorSurvey) -> tuple[Array, list[FactorNormal]]:
+        fit = _Fit(vectors)
+        state = fit.settled(vectors.table, self._searched(vectors, fit), 20)
         within = state.within
         normals = [within._replace(mean=within.mean + centre) for centre in state.centres.cpu().numpy()]
         return state.sizes.cpu().numpy(), normals
 
-    def _searched(self, bench: Bench, fit: "_Fit") -> _State:
-        table, fewest = bench.searched, self.count or 1
+    def _searched(self, vectors: VectorSurvey, fit: "_Fit") -> _State:
+        table, fewest = vectors.searched, self.count or 1
         first = max(min(int(2.5 * len(table) ** 0.5), len(table) // 3, MOST_CLUSTERS), fewest)
-        best = state = fit.settled(table, fit.started(*bench.groups(first)), 3)
+        best = state = fit.settled(table, fit.normals_of_groups(*vectors.groups(first)), 3)
         losses = 0
         while len(state.sizes) > fewest and losses < LOSSES:
             merges = min(1 + len(state.sizes) // 12, len(state.sizes) - fewest)
@@ -79,12 +78,12 @@ class Clusters(Structured):
 
 
 class _Fit:
-    def __init__(self, bench: Bench) -> None:
-        self._rng, self._overall = bench.survey.problem.rng, bench.normal("diagonal")
-        self._mean = bench.table.tensor(self._overall.mean)
-        self._between = bench.table.tensor(1 / self._overall.variances)  # the centres' prior precision
+    def __init__(self, vectors: VectorSurvey) -> None:
+        self._rng, self._overall = vectors.survey.problem.rng, vectors.normal("diagonal")
+        self._mean = vectors.table.tensor(self._overall.mean)
+        self._between = vectors.table.tensor(1 / self._overall.variances)  # the centres' prior precision
 
-    def started(self, table: NormalLikelihood, shares: Tensor) -> _State:
+    def normals_of_groups(self, table: NormalLikelihood, shares: Tensor) -> _State:
         state = _State(shares, shares, shares, self._overall)
         for _ in range(2):
             state = self._with_width(
@@ -111,7 +110,9 @@ class _Fit:
                 rows = _Rows(table, state.within)
         return state
 
-    def _centred(self, table: NormalLikelihood, shares: Tensor, within: Normal, rows: "_Rows") -> _State:
+    def _centred(
+        self, table: NormalLikelihood, shares: Tensor, within: FactorNormal, rows: "_Rows"
+    ) -> _State:
         weights = shares * table.weights
         centres, information = rows.centres(weights, self._between)
         return _State(weights.sum(dim=1), centres, information, within)
@@ -122,14 +123,14 @@ class _Fit:
         chosen = below.sum(dim=0).clamp_(max=len(shares) - 1)
         lags = table.shifted(state.centres[chosen])
         paid = round(float((1 - self._between / state.information).mean(dim=1).sum()))
-        within = refined(lags, state.within, "diagonal", 1, max(paid, 1))
+        within = fit_normal(lags, state.within, "diagonal", 1, max(paid, 1))
         return state._replace(within=within._replace(mean=self._overall.mean))
 
 
 class _Rows:
     """With one width, a row's likelihood is quadratic in the centre, so that EM is matrix products."""
 
-    def __init__(self, table: NormalLikelihood, within: Normal) -> None:
+    def __init__(self, table: NormalLikelihood, within: FactorNormal) -> None:
         convolution = within.convolution(table)
         self._log_marginal, self._score = convolution.log_marginal[0], convolution.score[0]
         self._full = isinstance(convolution, Dense)
@@ -171,7 +172,7 @@ def _merged(state: _State, merges: int) -> _State:
     return _State(sizes[kept], centres[kept], information[kept], state.within)
 
 
-def _bridged(table: NormalLikelihood, sizes: Array, normals: list[Normal]) -> list[Normal]:
+def _bridged(table: NormalLikelihood, sizes: Array, normals: list[FactorNormal]) -> list[FactorNormal]:
     """Each cluster stretched toward those that it shares rows with, as far as the likelihood allows.
 
     Under noise, a string of points fits as well as the curve through them, but its intervals miss the values

@@ -1,9 +1,8 @@
 """A few normals, each with a covariance of its own."""
 
 import empbayes as eb
-from empbayes._base.arrays import check_count
-from empbayes.denoising.multivariate.deconvolving import Deconvolved, deconvolved, started
-from empbayes.denoising.multivariate.survey import Bench
+from empbayes.denoising import Deconvolved, VectorSurvey, deconvolved, normals_of_groups
+from empbayes.registry import check_count
 from empbayes_plugins.priors.structured import Structured
 
 COUNTS = 2, 3, 4, 6, 8, 11, 16, 22
@@ -18,26 +17,26 @@ class Deconvolution(Structured):
             check_count("count", count, 1)
         self.count = count
 
-    def of_vectors(self, bench: Bench) -> tuple[eb.Prior, str]:
-        best = self._searched(bench, COUNTS, 4)
-        best = deconvolved(bench.table, best.sizes, best.normals, 15)
+    def of_vectors(self, vectors: VectorSurvey) -> tuple[eb.Prior, str]:
+        best = self._searched(vectors, COUNTS, 4)
+        best = deconvolved(vectors.table, best.sizes, best.normals, 15)
         choice = f"{len(best.sizes)} normal{'s' * (len(best.sizes) > 1)}, each with its own covariance"
-        return bench.mixture(best.sizes, best.normals), choice
+        return vectors.mixture(best.sizes, best.normals), choice
 
     def sketch(self, survey: eb.Survey) -> eb.Prior:
         if survey.dimension == 1:
             return super().sketch(survey)
-        bench = Bench.of(survey)
-        best = self._searched(bench, SKETCHED, 3)
-        best = deconvolved(bench.searched, best.sizes, best.normals, 3)
-        return bench.mixture(best.sizes, best.normals)
+        vectors = VectorSurvey.of(survey)
+        best = self._searched(vectors, SKETCHED, 3)
+        best = deconvolved(vectors.searched, best.sizes, best.normals, 3)
+        return vectors.mixture(best.sizes, best.normals)
 
-    def _searched(self, bench: Bench, counts: tuple[int, ...], steps: int) -> Deconvolved:
+    def _searched(self, vectors: VectorSurvey, counts: tuple[int, ...], steps: int) -> Deconvolved:
         """More normals, until the score has fallen and stayed down."""
         fits: list[Deconvolved] = []
         for count in (self.count,) if self.count else counts:
-            start = started(*bench.groups(count), bench.normal("diagonal"))
-            fits.append(deconvolved(bench.searched, *start, steps))
+            start = normals_of_groups(*vectors.groups(count), vectors.normal("diagonal"))
+            fits.append(deconvolved(vectors.searched, *start, steps))
             behind = len(fits) - 1 - max(range(len(fits)), key=lambda k: fits[k].score)
             if behind >= (2 if counts is COUNTS and len(fits) > 2 else 1):
                 break

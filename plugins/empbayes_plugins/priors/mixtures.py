@@ -5,9 +5,7 @@ import math
 import numpy as np
 
 import empbayes as eb
-from empbayes.denoising.normal_mixtures.averaging import averaged, described, spike_points
-from empbayes.denoising.normal_mixtures.candidates import candidates, one_normal
-from empbayes.denoising.normal_mixtures.mixture_fit import Fitted
+from empbayes.denoising import Fitted, averaged, described, fit_mixtures, one_normal, spike_points
 
 EVEN_ODDS_ROWS = 2000
 LEAST_RATIO = 0.1
@@ -18,12 +16,12 @@ class Mixtures(eb.PriorFamily):
 
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
         points = spike_points(survey)
-        fits = list(candidates(survey, points[:0]))
+        fits = list(fit_mixtures(survey, points[:0]))
         # Small effects look like exact nulls, and a false point mass shrinks their intervals to nothing. So
         # it starts behind when rows are few, and cannot beat one normal by being simpler: it must fit better.
         if len(points) and _has_room(survey, points, max(fits, key=lambda fit: fit.evidence)):
             handicap, plain = 2 * math.log(max(EVEN_ODDS_ROWS / survey.count, 1)), one_normal(survey)
-            for fit in candidates(survey, points):
+            for fit in fit_mixtures(survey, points):
                 earned = plain.evidence + 2 * max(fit.log_likelihood - plain.log_likelihood - 1.5, 0)
                 fits.append(fit._replace(evidence=min(fit.evidence, earned) - handicap))
         prior, members = averaged(survey, fits)

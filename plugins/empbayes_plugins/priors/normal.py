@@ -3,23 +3,28 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes.denoising.multivariate.covariance import Form, toward_common
-from empbayes.denoising.multivariate.survey import Bench, suits
-from empbayes.denoising.normal_mixtures.averaging import averaged
-from empbayes.denoising.normal_mixtures.candidates import MOST_FREE_COORDINATES, one_normal
+from empbayes.denoising import (
+    MOST_FREE_COORDINATES,
+    Form,
+    VectorSurvey,
+    averaged,
+    has_normal_vectors,
+    one_normal,
+    toward_common,
+)
 from empbayes_plugins.priors.structured import Structured
 
 
-def _one(bench: Bench, form: Form) -> eb.Prior:
-    return bench.mixture(np.ones(1), [bench.normal(form)])
+def _one(vectors: VectorSurvey, form: Form) -> eb.Prior:
+    return vectors.mixture(np.ones(1), [vectors.normal(form)])
 
 
 class NormalFamily(eb.PriorFamily):
     """A normal prior with any covariance; for a rate or a chance, on its logarithm or logit."""
 
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
-        if survey.dimension > MOST_FREE_COORDINATES and suits(survey):
-            return _one(Bench.of(survey), "full"), "one normal with a full covariance"
+        if survey.dimension > MOST_FREE_COORDINATES and has_normal_vectors(survey):
+            return _one(VectorSurvey.of(survey), "full"), "one normal with a full covariance"
         return averaged(survey, [one_normal(survey)])[0], "one normal"
 
 
@@ -28,11 +33,11 @@ class Isotropic(Structured):
 
     on_a_line = NormalFamily
 
-    def of_vectors(self, bench: Bench) -> tuple[eb.Prior, str]:
-        plain = bench.normal("isotropic")
-        normal = bench.widened(plain)
+    def of_vectors(self, vectors: VectorSurvey) -> tuple[eb.Prior, str]:
+        plain = vectors.normal("isotropic")
+        normal = vectors.widened(plain)
         mean = toward_common(plain.mean, np.sqrt((normal.cov - plain.cov).diagonal() + 1e-300))[0]
-        prior = bench.prior(np.ones(1), [normal._replace(mean=mean)])
+        prior = vectors.prior(np.ones(1), [normal._replace(mean=mean)])
         return prior, "one normal with the same variance in every direction"
 
 
@@ -41,6 +46,6 @@ class Factors(Structured):
 
     on_a_line = NormalFamily
 
-    def of_vectors(self, bench: Bench) -> tuple[eb.Prior, str]:
-        rank = bench.normal("factors").factors.shape[1]
-        return _one(bench, "factors"), f"one normal with {rank} factor{'s' * (rank != 1)}"
+    def of_vectors(self, vectors: VectorSurvey) -> tuple[eb.Prior, str]:
+        rank = vectors.normal("factors").factors.shape[1]
+        return _one(vectors, "factors"), f"one normal with {rank} factor{'s' * (rank != 1)}"

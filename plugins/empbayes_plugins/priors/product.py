@@ -3,11 +3,11 @@
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.arrays import check_flag, shared
-from empbayes.kernels.capabilities import coordinate_of
-from empbayes.numerics.box import Box
-from empbayes.numerics.weights import em_weights
-from empbayes.priors.product import ProductPrior
+from empbayes.data import shared
+from empbayes.kernels import coordinate_of
+from empbayes.numerics import Box, em_weights
+from empbayes.priors import ProductPrior
+from empbayes.registry import check_flag
 from empbayes_plugins.priors.mixtures import Mixtures
 
 MOST_POOLED = 1_000_000  # values
@@ -20,7 +20,7 @@ class Product(eb.PriorFamily):
         check_flag("shared", shared)
         self.shared = shared
 
-    def offers(self, survey: eb.Survey) -> bool:
+    def applies(self, survey: eb.Survey) -> bool:
         return not self.shared or _alike(survey)
 
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:

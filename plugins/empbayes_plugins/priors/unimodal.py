@@ -6,10 +6,9 @@ import numpy as np
 from scipy.optimize import minimize
 
 import empbayes as eb
-from empbayes._base.arrays import Array, as_floats
-from empbayes.denoising.normal_mixtures.averaging import null_favour
-from empbayes.denoising.normal_mixtures.candidates import check_few_coordinates
-from empbayes.numerics.weights import best_weights
+from empbayes.data import Array, as_floats
+from empbayes.denoising import check_few_coordinates, null_pseudo_count
+from empbayes.numerics import best_weights
 
 MOST_SCALES = 60
 
@@ -55,12 +54,12 @@ class Unimodal(eb.PriorFamily):
         if self.mode is not None and not np.array_equal(np.ravel(self.mode), survey.null):
             return super().learn_null(survey)
         centre = survey.link.inverse(survey.null)
-        weights, covs, _ = _scale_mixture(survey, centre, True, null_favour(survey) - 1)
+        weights, covs, _ = _scale_mixture(survey, centre, True, null_pseudo_count(survey) - 1)
         return survey.prior(weights, np.tile(centre, (len(weights), 1)), covs)
 
 
 def _scale_mixture(
-    survey: eb.Survey, centre: Array, point: bool, favour: float = 0.0
+    survey: eb.Survey, centre: Array, point: bool, pseudo_count: float = 0.0
 ) -> tuple[Array, Array, float]:
     """The best weights on scales a factor √2 apart, their covariances, and the mean log-likelihood."""
     _, spread, noise = survey.scales
@@ -77,7 +76,7 @@ def _scale_mixture(
     likelihoods = np.exp(np.maximum(terms - top, -200))
     # The null is favoured by made-up rows that only it can explain.
     made_up = np.maximum(np.eye(len(terms), 1), 1e-80)
-    shares = np.append(survey.rows.weights, favour) / (survey.count + favour)
+    shares = np.append(survey.rows.weights, pseudo_count) / (survey.count + pseudo_count)
     weights = best_weights(np.concatenate([likelihoods, made_up], axis=1), shares, 1e-7)
     used = weights > 1e-10
     return weights[used], covs[used], float(shares[:-1] @ (top + np.log(weights @ likelihoods)))

@@ -12,12 +12,9 @@ import torch
 from torch import Tensor
 
 import empbayes as eb
-from empbayes._base.arrays import Array, Index, Mask, shared
-from empbayes.data.compression import Accuracy
-from empbayes.kernels.block import Block
-from empbayes.kernels.capabilities import Region
-from empbayes.kernels.gauss_transform import GaussTransform
-from empbayes.numerics.box import Box
+from empbayes.data import Accuracy, Array, Index, Mask, shared
+from empbayes.kernels import Block, GaussTransform, Region
+from empbayes.numerics import Box
 from empbayes_plugins.kernels.normal.bins import binned, finely_binned
 from empbayes_plugins.kernels.normal.choosing import normal_block
 from empbayes_plugins.kernels.normal.condensing import condensed
@@ -91,8 +88,8 @@ class Normal(eb.Kernel):
         matrices = precision(rows.take(groups.ravel()), full=True)
         matrices = np.broadcast_to(matrices, (groups.size, dimension, dimension)).reshape(*y.shape, dimension)
         total = np.einsum("mg,mgab->mab", shares, matrices)
-        pull = np.einsum("mg,mgab,mgb->ma", shares, matrices, y - y[:, :1])
-        move = np.linalg.solve(total + np.eye(dimension) * (total == 0), pull[:, :, None])
+        score = np.einsum("mg,mgab,mgb->ma", shares, matrices, y - y[:, :1])
+        move = np.linalg.solve(total + np.eye(dimension) * (total == 0), score[:, :, None])
         return np.asarray(y[:, 0] + move[:, :, 0])
 
     def crossings(self, rows: eb.Rows, heights: Array, count: int, bounds: Box) -> Array:

@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.arrays import Array, Index
-from empbayes.data.binning import LEAST_SAVING, bin_keys, matching_points
-from empbayes.numerics.cells import cell_labels, typical
+from empbayes.data import LEAST_SAVING, Array, Index, bin_keys, matching_points
+from empbayes.numerics import cell_labels, typical
 
 BIN_SIZES = {1: 0.08, 2: 0.5}  # in standard errors, by how many things vary between rows
 WIDE_BIN, WIDEST_BIN = 0.6, 0.9

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 import empbayes as eb
-from empbayes._base.arrays import Array, Index
-from empbayes.kernels.block import LOG2_E, TILE_NUMBERS, Block, bounded_exp, bounded_exp2, joined
-from empbayes.numerics.box import Box
-from empbayes.solver.partition import runs
+from empbayes.data import Array, Index
+from empbayes.kernels import LOG2_E, TILE_NUMBERS, Block, bounded_exp, bounded_exp2, to_host
+from empbayes.numerics import Box
+from empbayes.solver import runs
 from empbayes_plugins.kernels.normal.noise import log_height
 
 KEPT_FEATURES = 3  # up to here the products of every two features are small enough to keep
@@ -70,14 +70,14 @@ class ProductBlock(NormalBlock):
         dimension, shared = y.shape[1], len(matrices) == 1
         if matrices.ndim == 2:
             matrices = matrices / self._scale**2
-            pull, entries, basis = matrices * y, matrices, _diagonal_basis(dimension)
+            score, entries, basis = matrices * y, matrices, _diagonal_basis(dimension)
         else:
             matrices = matrices / self._scale / self._scale[:, None]
-            pull = (matrices @ y[:, :, None])[:, :, 0]
+            score = (matrices @ y[:, :, None])[:, :, 0]
             entries, basis = matrices[:, *_pairs(dimension)], _symmetric_basis(dimension)
-        features = [np.ones((1, len(y))), pull.T] + ([] if shared else [entries.T])
+        features = [np.ones((1, len(y))), score.T] + ([] if shared else [entries.T])
         self._features = self.tensor(np.concatenate(features))
-        self._constant = self._log_peak - 0.5 * self.tensor(np.einsum("nd,nd->n", pull, y))
+        self._constant = self._log_peak - 0.5 * self.tensor(np.einsum("nd,nd->n", score, y))
         # The precision is Σ_f F_f curvature_f, and the gradient of φ_f is linear_f − curvature_f x.
         count = len(self._features)
         self._linear = np.eye(count, dimension, -1)
@@ -111,7 +111,7 @@ class ProductBlock(NormalBlock):
             yield tile, bounded_exp2(exponents)
 
     def _sums(self, expanded: Array, log_divisor: Tensor, table: Tensor) -> Array:
-        return joined([ratios @ table for _, ratios in self._ratios(expanded, log_divisor)])
+        return to_host([ratios @ table for _, ratios in self._ratios(expanded, log_divisor)])
 
     def log_mixture(self, points: Array, weights: Array) -> Tensor:
         """Over each row's peak no term overflows, so their largest need not be found."""
@@ -131,7 +131,7 @@ class ProductBlock(NormalBlock):
         expanded, gradients = self._expand(points)
         return self._from_moments(self._sums(expanded, log_divisor, self._products().T), gradients)
 
-    def glance(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
+    def rough_slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
         """The exponents in float64, since they cancel, and the rest in float32."""
         if not self._suits_single or (self._log_peak - log_divisor).amax() * LOG2_E > LOG2_SINGLE:
             return self.slopes(points, log_divisor)
@@ -141,7 +141,7 @@ class ProductBlock(NormalBlock):
         for _, exponents in self._exponents(expanded, log_divisor, 2 * TILE_NUMBERS):
             ratios = self.scratch(len(exponents), dtype=torch.float32).copy_(exponents)
             sums.append((table @ ratios.clamp_(min=-LOG2_SINGLE).exp2_().T).T)
-        return self._from_moments(joined(sums).astype(np.float64) * float(top), gradients)
+        return self._from_moments(to_host(sums).astype(np.float64) * float(top), gradients)
 
     @cached_property
     def _suits_single(self) -> bool:
@@ -199,7 +199,7 @@ class ResidualBlock(NormalBlock):
             weighted = score * (torch.threshold(terms, 1e-120, 0.0) * self.shares)[:, None]
             terms *= self.shares
             tiles.append((terms.sum(dim=1), weighted.sum(dim=2), weighted @ score.mT, terms @ entries.T))
-        value, gradient, outer, metric = (joined(list(part)) for part in zip(*tiles, strict=True))
+        value, gradient, outer, metric = (to_host(list(part)) for part in zip(*tiles, strict=True))
         if self._precision.ndim == 2:
             metric = metric[:, :, None] * np.eye(points.shape[1])
         metric = metric.reshape(outer.shape)

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 import empbayes as eb
-from empbayes.kernels.block import Block
-from empbayes.numerics.cells import typical
+from empbayes.kernels import Block
+from empbayes.numerics import typical
 from empbayes_plugins.kernels.normal.blocks import ProductBlock, ResidualBlock
 from empbayes_plugins.kernels.normal.lattice_block import LatticeBlock
 from empbayes_plugins.kernels.normal.noise import precision

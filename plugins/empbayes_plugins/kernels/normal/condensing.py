@@ -7,8 +7,8 @@ derivative: here about 1e-12 for the log-likelihood, and 1e-10 for the direction
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.threads import in_parallel
-from empbayes.data.binning import gauss_points
+from empbayes.data import gauss_points
+from empbayes.numerics import in_parallel
 
 WIDTH = 0.01
 MOST_BINS = 20_000

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from empbayes._base.arrays import Array
-from empbayes.numerics.box import Box
+from empbayes.data import Array
+from empbayes.numerics import Box
 
 
 def confined(centres: Array, precisions: Array, box: Box) -> Array:
@@ -13,11 +13,11 @@ def confined(centres: Array, precisions: Array, box: Box) -> Array:
     matrices = precisions[outside] if len(precisions) == len(centres) else precisions
     identity, best = np.eye(centres.shape[1]), points[outside]
     for _ in range(2 * len(identity) * bool(len(outside))):
-        pull = (matrices @ (centres[outside] - best)[:, :, None])[:, :, 0]
-        free = ~np.where(pull > 0, best >= box.high, best <= box.low)
+        score = (matrices @ (centres[outside] - best)[:, :, None])[:, :, 0]
+        free = ~np.where(score > 0, best >= box.high, best <= box.low)
         system = matrices * (free[:, :, None] & free[:, None, :])
         best = box.toward(
-            best, np.linalg.solve(system + identity * (system == 0), (pull * free)[..., None])[..., 0]
+            best, np.linalg.solve(system + identity * (system == 0), (score * free)[..., None])[..., 0]
         )
     points[outside] = best
     return points

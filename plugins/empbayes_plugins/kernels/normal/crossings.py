@@ -1,7 +1,7 @@
 """Where the likelihoods of a few rows cross.
 
 When rows have oblong noise that points different ways, a point far from all of them can suit them all.
-No climb from a row leads there, so the search must be given it as a start.
+No ascend from a row leads there, so the search must be given it as a start.
 """
 
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.arrays import Array
-from empbayes.numerics.box import Box
+from empbayes.data import Array
+from empbayes.numerics import Box
 from empbayes_plugins.kernels.normal.confine import confined
 from empbayes_plugins.kernels.normal.noise import precision
 
 MOST_NUMBERS = 3e6
-FAR = 2.0  # squared distance, in the other row's noise, from which a climb may not arrive
+FAR = 2.0  # squared distance, in the other row's noise, from which a ascend may not arrive
 LOWEST, FAINTEST = 0.1, 1e-4
 
 
@@ -75,9 +75,9 @@ def _crossed(first: Bumps, second: Bumps, count: int, allowed: np.ndarray | np.b
     heights, other = np.ones((2, len(i)))
     # First where both fit best, then one step up their sum, which the taller pulls toward itself.
     for _ in range(2):
-        pull = (other / (heights + other + 1e-300))[:, None, None]
-        total = (1 - pull) * ours + pull * theirs
-        move = np.linalg.solve(_steadied(total), pull * theirs @ lags)
+        share = (other / (heights + other + 1e-300))[:, None, None]
+        total = (1 - share) * ours + share * theirs
+        move = np.linalg.solve(_steadied(total), share * theirs @ lags)
         heights, other = (
             top * np.exp(-0.5 * np.abs(np.einsum("na,nab,nb->n", lag[..., 0], each, lag[..., 0])))
             for top, lag, each in zip(tops, (move, lags - move), (ours, theirs), strict=True)

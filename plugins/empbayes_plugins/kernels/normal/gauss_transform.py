@@ -7,19 +7,17 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 from torch import Tensor
 
-from empbayes._base.arrays import Array
-from empbayes._base.threads import in_parallel
-from empbayes.kernels.block import Block
-from empbayes.kernels.gauss_transform import GaussTransform
-from empbayes.numerics.box import Box
+from empbayes.data import Array
+from empbayes.kernels import Block, GaussTransform
+from empbayes.numerics import Box, in_parallel
 from empbayes_plugins.kernels.normal.blocks import NormalBlock
 from empbayes_plugins.kernels.normal.lattice import RADIUS, Lattice, Line
 from empbayes_plugins.kernels.normal.lattice_block import SLOPES, LatticeBlock
 
-LARGEST_FIELD, LONGEST_SIDE, NODES_PER_ROW = 4_000_000, 4000, 12  # in nodes
+MOST_NODES, LONGEST_SIDE, NODES_PER_ROW = 4_000_000, 4000, 12  # in nodes
 POINTS = 3000  # about how many a block would see, were it left out
 LEAST_SHARE = 0.9  # of the rows
-COARSE, SEARCHED = 4, 2  # every so many nodes carry the metric, and are looked at for summits
+COARSE, SEARCHED = 4, 2  # every so many nodes carry the metric, and are looked at for local_maxima
 
 
 def lattice_transform(blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> GaussTransform | None:
@@ -36,7 +34,7 @@ def lattice_transform(blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -
     while _rows(able) >= LEAST_SHARE * rows:
         lines = [_covering(able, axis) for axis in range(2)]
         short, long = sorted(line.size for line in lines)
-        if long <= LONGEST_SIDE and short * long <= min(LARGEST_FIELD, NODES_PER_ROW * rows):
+        if long <= LONGEST_SIDE and short * long <= min(MOST_NODES, NODES_PER_ROW * rows):
             break
         axis = int(lines[1].size > lines[0].size)
         able = [block for block in able if block.lines[axis].width > 2 * lines[axis].width]  # not the finest
@@ -94,7 +92,7 @@ class LatticeTransform(GaussTransform):
         )
         return value, gradient, hessian, (value * self._precisions[:, row, column]).T[:, :, None] * np.eye(2)
 
-    def summits(self, least: float) -> Array:
+    def local_maxima(self, least: float) -> Array:
         places, others = [line.nodes[::SEARCHED] for line in self._lattice.lines], self._others
         values = self._lattice.on_grid(places)
         for part in in_parallel(

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import Array
-from empbayes.kernels.block import LOG2_E, LOG2_LIMIT, bounded_exp2, joined
+from empbayes.data import Array
+from empbayes.kernels import LOG2_E, LOG2_LIMIT, bounded_exp2, to_host
 
 SPACING = 0.66  # of τ: good to 3e-10 for the narrowest bumps
 RADIUS = 7.5  # a bump is left out from this many of its widths
@@ -84,7 +84,7 @@ class Lattice(NamedTuple):
                 self._nearby(line, at, orders) for line, at in zip(self.lines, places, strict=True)
             )
             tiles.append(across @ windows[rows, columns] @ along.mT)
-        table = joined(tiles)
+        table = to_host(tiles)
         table[:, 0, 0] += 2**-LOG2_LIMIT  # as in direct sums, no height is quite zero
         return table
 
@@ -99,8 +99,8 @@ class Lattice(NamedTuple):
         bumps = _density(lags.clone(), line.width)
         if orders == 1:
             return first.long(), bumps[:, None]
-        slopes, bends = bumps * lags / line.width, bumps * (lags.square() - 1) / line.width**2
-        return first.long(), torch.stack([bumps, slopes, bends], dim=1)
+        slopes, curvatures = bumps * lags / line.width, bumps * (lags.square() - 1) / line.width**2
+        return first.long(), torch.stack([bumps, slopes, curvatures], dim=1)
 
     def slopes(self, points: Array) -> tuple[Array, Array, Array]:
         table = self._derivatives(points, 3)

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import Array
-from empbayes.kernels.block import LOG2_E, bounded_exp2
-from empbayes.numerics.box import Box
-from empbayes.solver.partition import runs
+from empbayes.data import Array
+from empbayes.kernels import LOG2_E, bounded_exp2
+from empbayes.numerics import Box
+from empbayes.solver import runs
 from empbayes_plugins.kernels.normal.blocks import ProductBlock
 from empbayes_plugins.kernels.normal.lattice import Lattice, Line
 
@@ -151,8 +151,8 @@ class LatticeBlock(ProductBlock):
     def slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
         return self._lattice_slopes(points, log_divisor) or super().slopes(points, log_divisor)
 
-    def glance(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
-        return self._lattice_slopes(points, log_divisor) or super().glance(points, log_divisor)
+    def rough_slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
+        return self._lattice_slopes(points, log_divisor) or super().rough_slopes(points, log_divisor)
 
     def _lattice_slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array] | None:
         if (lattice := self.lattice(log_divisor, len(points), SLOPES)) is None:

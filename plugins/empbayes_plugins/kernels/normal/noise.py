@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.arrays import Array, Mask, per_row, refuse, shared
-from empbayes.kernels.normal import check_normal_columns
-from empbayes.kernels.scalar import check_se, se_out_of_range
+from empbayes.data import Array, Mask, per_row, refuse, shared
+from empbayes.kernels import check_normal_columns, check_se, se_out_of_range
 
 MAX_Y = 1e75
 SINGULAR = 1e-10  # the least eigenvalue of a correlation matrix that can be inverted reliably

@@ -12,10 +12,10 @@ from functools import partial
 import numpy as np
 
 import empbayes as eb
-from empbayes._base.arrays import Array
-from empbayes.kernels.capabilities import NormalNoise
-from empbayes.numerics.box import Box
-from empbayes.solver.block_passes import BlockPasses
+from empbayes.data import Array
+from empbayes.kernels import NormalNoise
+from empbayes.numerics import Box
+from empbayes.solver import BlockPasses
 from empbayes_plugins.objectives.l2.interpolation import tabulated
 from empbayes_plugins.objectives.l2.normal import NormalOverlap
 from empbayes_plugins.objectives.l2.overlap import Overlap

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from empbayes._base.arrays import Array
-from empbayes.numerics.slopes import Slopes
+from empbayes.data import Array
+from empbayes.numerics import Slopes
 
 SPACING = 0.15  # in noise widths: a sum of normal bumps is then matched to 4e-9 of its height
 MAX_NODES = 2000
 
 _POWERS = np.arange(6)
-# The coefficients of x^0..x^5 in the value, slope and bend of each of x^0..x^5.
+# The coefficients of x^0..x^5 in the value, slope and curvature of each of x^0..x^5.
 _DERIVATIVES = np.stack([np.linalg.matrix_power(np.diag(_POWERS[1:], 1), order) for order in range(3)])
 _FROM_ENDS = np.linalg.inv(np.concatenate([x**_POWERS @ _DERIVATIVES for x in (0.0, 1.0)]))
 

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 
 import empbayes as eb
-from empbayes._base.arrays import Array
-from empbayes.data.rows import take
-from empbayes.numerics.cells import cell_labels, distinct_labels, one_of_each
-from empbayes.solver.block_passes import BlockPasses
+from empbayes.data import Array, take
+from empbayes.numerics import cell_labels, distinct_labels, one_of_each
+from empbayes.solver import BlockPasses
 from empbayes_plugins.kernels.normal.noise import precision
 from empbayes_plugins.objectives.l2.interpolation import tabulated
 from empbayes_plugins.objectives.l2.overlap import AdditiveOverlap, without_needles

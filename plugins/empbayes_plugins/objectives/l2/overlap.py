@@ -9,9 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from empbayes._base.arrays import Array
-from empbayes.data.rows import Rows
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.data import Array, Rows
+from empbayes.priors import DiscretePrior
 
 NEEDLE = 20
 
@@ -77,8 +76,8 @@ class AdditiveOverlap(Overlap):
             if own.size:
                 rows = slice(count + start * axes, count + (start + len(own)) * axes)
                 gram[rows, :count] = (own @ parts[1][: len(own)].mT).reshape(-1, count)
-                bends = -own[:, None] @ parts[2][: len(own), :movable] @ directions.mT
-                gram[rows, count:] = bends.transpose(0, 2, 1, 3).reshape(-1, movable * axes)
+                curvatures = -own[:, None] @ parts[2][: len(own), :movable] @ directions.mT
+                gram[rows, count:] = curvatures.transpose(0, 2, 1, 3).reshape(-1, movable * axes)
         gram[:count, count:] = gram[count:, :count].T
         return gram
 

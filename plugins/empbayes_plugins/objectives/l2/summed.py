@@ -9,20 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from empbayes._base.arrays import Array
-from empbayes._base.errors import InputError
-from empbayes.data.binning import matching_points
-from empbayes.data.rows import Rows
-from empbayes.kernels.counts import CountKernel
-from empbayes.kernels.evaluator import Evaluator, is_additive
-from empbayes.numerics.cells import cell_labels, distinct_labels, one_of_each
-from empbayes.priors.discrete import DiscretePrior
-from empbayes.solver.block_passes import BlockPasses
-from empbayes.solver.passes import PerRow
+import empbayes as eb
+from empbayes.data import Array, Rows, matching_points
+from empbayes.kernels import CountKernel, Evaluator, is_additive
+from empbayes.numerics import cell_labels, distinct_labels, one_of_each
+from empbayes.priors import DiscretePrior
+from empbayes.solver import BlockPasses, PerRow
 from empbayes_plugins.objectives.l2.overlap import Overlap, without_needles
 
 if TYPE_CHECKING:
-    from empbayes.kernels.base import Kernel
+    from empbayes.kernels import Kernel
 
 MAX_NODES = 3_000_000
 FEW_SETTINGS = 30
@@ -38,7 +34,7 @@ class SummedOverlap(Overlap):
         self.by_peak = on_line and is_additive(kernel, rows, device)
         counts = on_line and kernel.discrete is not False and bool((rows.y == np.abs(np.rint(rows.y))).all())
         if not (self.by_peak or counts):
-            raise InputError(
+            raise eb.InputError(
                 'Objective "l2" takes normal noise or, on a line, additive noise or counts. Use "likelihood".'
             )
         self.rows = rows = without_needles(rows) if self.by_peak and "se" in rows.columns else rows
@@ -54,7 +50,7 @@ class SummedOverlap(Overlap):
                     else _plain_counts(rows)
                 )
             if (size := size + len(y)) > MAX_NODES:
-                raise InputError(
+                raise eb.InputError(
                     f'Objective "l2" needs over {MAX_NODES:,} values of y for these rows. Use "likelihood".'
                 )
             parts.append((np.full(len(y), index), y, lengths * noise.weights))
