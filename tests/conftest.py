@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import empbayes as eb
 from empbayes import registry
+from independent import Check
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -45,23 +46,21 @@ def workloads():
 
 
 @pytest.fixture
-def judged(referee):
-    """Fit, and have the referee confirm the gap, the likelihood and the posterior means."""
+def judged():
+    """Fit, and confirm the gap, the likelihood and the posterior means. The referee joins in if it is here."""
 
     def judge(rows, **options):
         fit = eb.fit(**rows, **options)
         prior = fit.prior.atoms, fit.prior.weights
-        total = np.sum(rows.get("weights", len(rows["y"])))
         assert fit.converged
         assert fit.gap <= 1e-6
         with np.errstate(all="ignore"):
-            assert referee.gap(rows, *prior) < 2e-6
-            assert fit.log_likelihood / total == pytest.approx(
-                referee.mean_log_likelihood(rows, *prior), abs=1e-7
-            )
-            np.testing.assert_allclose(
-                fit.posterior_mean(), referee.posterior_mean(rows, *prior), 1e-7, 1e-12
-            )
+            check = Check(rows, *prior)
+            assert check.gap() < 2e-6
+            assert not SHARED.exists() or _module("referee").gap(rows, *prior) < 2e-6
+        total = np.sum(rows.get("weights", len(rows["y"])))
+        assert fit.log_likelihood / total == pytest.approx(check.mean_log_likelihood, abs=1e-7)
+        np.testing.assert_allclose(fit.posterior_mean(), check.posterior_mean, 1e-7, 1e-12)
         return fit
 
     return judge

@@ -17,7 +17,7 @@ from scipy import sparse
 
 import empbayes as eb
 from empbayes.data import Array
-from empbayes.metrics import optional
+from empbayes.registry import optional
 from empbayes_backends.stored import StoredMatrix
 
 MAX_ATOMS, MAX_PAIRS = 5000, 20_000_000

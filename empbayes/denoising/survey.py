@@ -132,8 +132,13 @@ class Survey:
         """The log-likelihoods of `rows`, (points, rows), at points on the link's real line."""
 
         def work() -> Tensor:
-            parts = self._tensor(points), self._tensor(np.zeros((*points.shape, self.dimension)))
-            return torch.cat([block.log_marginals(*parts, len(points)) for block in self._convolvers], dim=1)
+            parts = map(
+                self._tensor, (points, np.zeros((*points.shape, self.dimension)), np.zeros(len(points)))
+            )
+            means, covs, log_weights = parts
+            return torch.cat(
+                [block.log_terms(means, covs, log_weights, len(points)) for block in self._convolvers], dim=1
+            )
 
         if not len(points):
             return self._tensor(np.empty((0, len(self.rows))))

@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from empbayes._base.caching import cached
 from empbayes.numerics import matrices
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ MOST_MULTIPLIED = 5  # and up to here they are multiplied faster too
 class Convolution(ABC):
     """Every pair of a component and a row."""
 
-    log_marginal: Tensor  # (K, n)
+    log_marginal: Tensor  # (K, n), plus the log weights if they were given
     score: Tensor  # (K, n, d)
 
     @property
@@ -55,11 +55,19 @@ class Convolution(ABC):
         """For the first component: Bᵀ V⁻¹ B, (n or 1, q, q), for the columns B."""
 
 
-def convolved(rows: NormalLikelihood, means: Tensor, variances: Tensor, factors: Tensor) -> Convolution:
+def convolved(
+    rows: NormalLikelihood,
+    means: Tensor,
+    variances: Tensor,
+    factors: Tensor,
+    log_weights: Tensor | None = None,
+) -> Convolution:
     """For components given as (K, d), (K, d) and (K, d, r)."""
     if rows.covs is None:
-        return LowRank(rows, means[:, None], variances[:, None], factors)
-    return Dense(rows, means[:, None], (torch.diag_embed(variances) + factors @ factors.mT)[:, None])
+        return LowRank(rows, means[:, None], variances[:, None], factors, log_weights)
+    return Dense(
+        rows, means[:, None], (torch.diag_embed(variances) + factors @ factors.mT)[:, None], log_weights
+    )
 
 
 def pair_cost(rows: NormalLikelihood, rank: int) -> int:
@@ -67,13 +75,24 @@ def pair_cost(rows: NormalLikelihood, rank: int) -> int:
     return rows.dimension * (1 if rows.noises == 1 else 1 + rank if rows.covs is None else rows.dimension)
 
 
-def deviances(lags: Tensor, variances: Tensor, seen: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-    """For each coordinate on its own: −2 log N(lag; 0, variance) less log 2π, the score and the precision."""
-    precision, log_variances = variances.reciprocal(), variances.log()
-    if seen is not None:
-        precision, log_variances = precision * seen, log_variances * seen
+def log_normal(
+    lags: Tensor, variances: Tensor, seen: Tensor | None, offset: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each coordinate on its own: `offset` + log N(lag; 0, variance) √(2π), the score and the precision."""
+    precision, log_variances = _precision(variances, seen)
     score = precision * lags
-    return torch.addcmul(log_variances, lags, score), score, precision
+    return (
+        torch.addcmul(torch.add(offset, log_variances, alpha=-0.5), lags, score, value=-0.5),
+        score,
+        precision,
+    )
+
+
+def _precision(variances: Tensor, seen: Tensor | None) -> tuple[Tensor, Tensor]:
+    """With the log variances. Both are zero where a value is not seen."""
+    if seen is None:
+        return variances.reciprocal(), variances.log()
+    return seen / variances, variances.log() * seen
 
 
 def inverted(covs: Tensor) -> tuple[Tensor, Tensor]:
@@ -111,8 +130,9 @@ def times(factors: Tensor, vectors: Tensor) -> Tensor:
     return (factors * vectors[..., None, :]).sum(dim=-1)
 
 
-def _over_coordinates(values: Tensor) -> Tensor:
-    return values.squeeze(-1) if values.shape[-1] == 1 else values.sum(dim=-1)
+def _dot(lags: Tensor, score: Tensor) -> Tensor:
+    """Over the coordinates. `lags` is overwritten unless autograd needs it, as fresh memory is slow."""
+    return (lags * score if score.requires_grad else lags.mul_(score)).sum(dim=-1)
 
 
 def _for_each_noise(weights: Tensor, noises: int) -> Tensor:
@@ -123,17 +143,27 @@ class LowRank(Convolution):
     """Independent errors. `means` and `variances` are (K, n or 1, d), and `factors` is (K, d, r)."""
 
     def __init__(
-        self, rows: NormalLikelihood, means: Tensor, variances: Tensor, factors: Tensor | None = None
+        self,
+        rows: NormalLikelihood,
+        means: Tensor,
+        variances: Tensor,
+        factors: Tensor | None = None,
+        log_weights: Tensor | None = None,
     ) -> None:
         self._rows, self._own, self._centres = rows, variances, means
         self._factors = factors if factors is not None and factors.shape[2] else None
-        total, lags, of_factors = variances + rows.variances, rows.y - means, None
+        total, lags, offset = variances + rows.variances, rows.y - means, rows.offset(log_weights)
+        if rows.dimension == 1 and self._factors is None:
+            terms, self.score, self.precision = log_normal(lags, total, rows.mask, offset.unsqueeze(-1))
+            self.log_marginal = terms.squeeze(-1)
+            return
+        self.precision, log_variances = _precision(total, rows.mask)
+        deviance = log_variances.sum(dim=2)
         if self._factors is not None:
-            self.precision = rows.seen / total
             lags, of_factors = self._without_factors(lags, self._factors)
-        each, self.score, self.precision = deviances(lags, total, rows.mask)
-        deviance = _over_coordinates(each)
-        self.log_marginal = rows.log_density(deviance if of_factors is None else deviance + of_factors)
+            deviance = deviance + of_factors
+        self.score = self.precision * lags
+        self.log_marginal = torch.add(offset, deviance + _dot(lags, self.score), alpha=-0.5)
 
     def _without_factors(self, lags: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
         """What the factors leave of the lags, and their own part of the deviance."""
@@ -147,28 +177,29 @@ class LowRank(Convolution):
         inner.diagonal(dim1=2, dim2=3).add_(1)
         self._inner, log_det = inverted(inner)  # the posterior covariance of the latent factors
         latent = times(self._inner, (factors.mT @ (self.precision * lags).mT).mT)
-        explained = latent @ factors.mT
-        self._explained = explained
-        return lags - explained, log_det + latent.square().sum(dim=2)
+        self._explained = latent @ factors.mT
+        return lags - self._explained if latent.requires_grad else lags.sub_(
+            self._explained
+        ), log_det + latent.square().sum(dim=2)
 
-    @cached_property
+    @cached
     def _scaled(self) -> Tensor:
         """(K, n or 1, r, d)."""
         assert self._factors is not None
         return self.precision[:, :, None] * self._factors.mT.contiguous()[:, None]
 
-    @cached_property
+    @cached
     def means(self) -> Tensor:
         centres = self._centres if self._factors is None else self._centres + self._explained
         return torch.addcmul(centres, self._own, self.score)
 
-    @cached_property
+    @cached
     def _kept(self) -> Tensor:
         """How much of a coordinate's posterior comes from the prior."""
         kept = self._rows.variances * self.precision
         return kept if self._rows.mask is None else kept + (1 - self._rows.seen)
 
-    @cached_property
+    @cached
     def _leverage(self) -> Tensor:
         """The diagonal of the factors' posterior covariance."""
         if self._factors is None:
@@ -208,14 +239,16 @@ class LowRank(Convolution):
 class Dense(Convolution):
     """Any errors. `means` is (K, n or 1, d), and `covs` is (K, n or 1, d, d)."""
 
-    def __init__(self, rows: NormalLikelihood, means: Tensor, covs: Tensor) -> None:
+    def __init__(
+        self, rows: NormalLikelihood, means: Tensor, covs: Tensor, log_weights: Tensor | None = None
+    ) -> None:
         self._rows, self._centres, self._prior = rows, means, covs
         self.information, log_det = inverted_where_seen(covs + rows.covariances, rows.mask)
         lags = rows.y - means
         self.score = times(self.information, lags)
-        self.log_marginal = rows.log_density(log_det + _over_coordinates(self.score * lags))
+        self.log_marginal = torch.add(rows.offset(log_weights), log_det + _dot(lags, self.score), alpha=-0.5)
 
-    @cached_property
+    @cached
     def means(self) -> Tensor:
         return self._centres + times(self._prior, self.score)
 

@@ -28,8 +28,8 @@ class Convolver(Protocol):
     The components are `means` (K, d) and `covs` (K, d, d). The first `points` of them have no spread.
     """
 
-    def log_marginals(self, means: Tensor, covs: Tensor, points: int = 0) -> Tensor:
-        """(K, n), differentiable."""
+    def log_terms(self, means: Tensor, covs: Tensor, log_weights: Tensor, points: int = 0) -> Tensor:
+        """(K, n): each component's log weight plus each row's log marginal under it. It is differentiable."""
 
     def convolve(self, means: Tensor, covs: Tensor, hint: Any = None) -> Convolved:
         """For learning the components: with derivatives, and as roughly as that allows."""
@@ -72,8 +72,8 @@ class Likelihood(ABC):
         """One coordinate on its own."""
 
     def at_atoms(self, atoms: Tensor) -> Tensor:
-        """`log_prob` at (K, d) values that all rows share."""
-        return self.log_prob(atoms[:, None])
+        """`log_prob` at (K, d) values that all rows share, in a new tensor."""
+        return self.log_prob(atoms[:, None]).clone()
 
     def on_line(self, link: Link, u: Tensor) -> Tensor:
         """`log_prob` at places on a link's real line, of shape (d, M, n or 1)."""
@@ -106,12 +106,18 @@ class Shifted(Likelihood):
         return self._base.link
 
     def log_prob(self, theta: Tensor) -> Tensor:
-        return self.on_line(self.link, self.link.line(theta.permute(2, 0, 1))[0])
+        u = self.link.line(theta.permute(2, 0, 1))[0]
+        return self._base.on_line(
+            self.link, torch.addcmul(self._location.T[:, None], self._scale.T[:, None], u)
+        )
 
-    def on_line(self, link: Link, u: Tensor) -> Tensor:
-        if not link.box.equals(self.link.box):
-            return super().on_line(link, u)
-        return self._base.on_line(link, torch.addcmul(self._location.T[:, None], self._scale.T[:, None], u))
+    def convolver(self, link: Link) -> Convolver:
+        from empbayes.kernels.quadrature import Quadrature
+
+        if isinstance(self._base, Shifted) or not link.box.equals(self.link.box):
+            return Quadrature(self, link)
+        # Moving the components instead is quicker, and under a kink its gradient is smoother.
+        return Quadrature(self._base, link, (self._location, self._scale))
 
     def bumps(self, link: Link) -> tuple[Array, Array]:
         location, scale = (part.detach().cpu().numpy() for part in (self._location, self._scale))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Mask
+from empbayes._base.caching import cached
 from empbayes._base.errors import InputError
 from empbayes.data.rows import Rows
 from empbayes.kernels.base import Kernel
@@ -107,11 +107,11 @@ class NormalLikelihood(Likelihood):
     def dtype(self) -> torch.dtype:  # type: ignore[override]
         return self.y.dtype
 
-    @cached_property
+    @cached
     def seen(self) -> Tensor:
         return torch.ones_like(self.variances) if self.mask is None else self.mask
 
-    @cached_property
+    @cached
     def weights(self) -> Tensor:
         return self.y.new_ones(len(self)) if self.given_weights is None else self.given_weights
 
@@ -124,21 +124,18 @@ class NormalLikelihood(Likelihood):
         """How many different noises there are: one, or one for each row."""
         return len(self.variances if self.covs is None else self.covs)
 
-    @cached_property
+    @cached
     def covariances(self) -> Tensor:
         if self.covs is not None:
             return self.covs
         identity = torch.eye(self.dimension, dtype=self.dtype, device=self.device)
         return (identity[:, :, None] * self.variances.T).permute(2, 0, 1)
 
-    @cached_property
-    def _constant(self) -> Tensor | float:
+    def offset(self, log_weights: Tensor | None = None) -> Tensor:
+        """The constants of the rows' log densities, plus those of K components: (K or 1, n or 1)."""
         constant = -0.5 * LOG_2_PI * (self.dimension if self.mask is None else self.mask.sum(dim=1))
-        return constant if self.log_jacobian is None else constant + self.log_jacobian
-
-    def log_density(self, deviance: Tensor) -> Tensor:
-        """From a sum of squares with its log-determinant."""
-        return torch.rsub(deviance, self._constant, alpha=0.5)
+        offset = (self.y.new_zeros(1) if log_weights is None else log_weights).unsqueeze(1) + constant
+        return offset if self.log_jacobian is None else offset + self.log_jacobian
 
     def tensor(self, values: Any) -> Tensor:
         return torch.tensor(values, device=self.device)
@@ -233,13 +230,13 @@ class ClosedForm:
     def __init__(self, rows: NormalLikelihood, link: Link) -> None:
         self._rows, self._link = rows, link
 
-    def _convolution(self, means: Tensor, covs: Tensor) -> LowRank | Dense:
+    def _convolution(self, means: Tensor, covs: Tensor, log_weights: Tensor | None = None) -> LowRank | Dense:
         if self._rows.dimension > 1:
-            return Dense(self._rows, means.unsqueeze(1), covs.unsqueeze(1))
-        return LowRank(self._rows, means.unsqueeze(1), covs)
+            return Dense(self._rows, means.unsqueeze(1), covs.unsqueeze(1), log_weights)
+        return LowRank(self._rows, means.unsqueeze(1), covs, None, log_weights)
 
-    def log_marginals(self, means: Tensor, covs: Tensor, points: int = 0) -> Tensor:
-        return self._convolution(means, covs).log_marginal
+    def log_terms(self, means: Tensor, covs: Tensor, log_weights: Tensor, points: int = 0) -> Tensor:
+        return self._convolution(means, covs, log_weights).log_marginal
 
     def convolve(self, means: Tensor, covs: Tensor, hint: Any = None) -> Convolved:
         found = self._convolution(means, covs)
@@ -248,8 +245,8 @@ class ClosedForm:
         return Convolved(found.log_marginal, found.score.permute(2, 0, 1), information)
 
     def posteriors(self, means: Tensor, covs: Tensor, log_weights: Tensor, points: int = 0) -> RowMixtures:
-        found = self._convolution(means, covs)
+        found = self._convolution(means, covs, log_weights)
         spreads = found.covs() if isinstance(found, Dense) else found.variances().unsqueeze(3)
         spreads = spreads[points:].permute(2, 3, 0, 1).contiguous().expand(-1, -1, -1, len(self._rows))
         centres = found.means.permute(2, 0, 1).contiguous()
-        return RowMixtures(found.log_marginal + log_weights[:, None], centres, spreads, self._link)
+        return RowMixtures(found.log_marginal, centres, spreads, self._link)

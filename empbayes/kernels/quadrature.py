@@ -2,19 +2,19 @@
 
 Each pair of a row and a component gets its own nodes, which are moved and scaled until they match its
 posterior. Learning, posteriors and marginals differ only in how many nodes they then use. Inside this file
-the components' own axes come first: means are (d, K, 1) and covariances (d, d, K, 1).
+the components' own axes come first: means are (d, K, n or 1) and covariances (d, d, K, n or 1).
 """
 
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from empbayes._base.caching import cached
 from empbayes._base.errors import InputError
 from empbayes.kernels.block import IMPOSSIBLE
 from empbayes.kernels.likelihood import Convolved, Likelihood
@@ -31,6 +31,7 @@ DRIFT = 0.1  # in posterior sds; while learning, nodes that are off by less are 
 ROUGH_LINE, KINKED_LINE, FINE_LINE = (15, 2.8), (39, 2.85), (59, 2.9)
 ROUGH_NODES, FINE_NODES = 4, {2: 7, 3: 5}  # the same along each axis, in more dimensions
 MARGINAL_RULES = {1: (49, 3.4), 2: (17, 2.6), 3: (11, 2.3)}  # gradients need the tails
+OVERFLOWN = -1e30  # a log-likelihood
 WIDEST_SINGLE = 3.0  # sd; under a wider normal a count of zero makes a wall, which only panels resolve
 # Where panels end, in standard deviations to each side of a peak.
 COMPONENT_EDGES = 1.5, 3, 5, 8
@@ -63,10 +64,24 @@ Parts = TypeVar("Parts", Nodes, Integrals)
 class Quadrature:
     """The `Convolver` of any likelihood."""
 
-    def __init__(self, likelihood: Likelihood, link: Link) -> None:
+    def __init__(
+        self, likelihood: Likelihood, link: Link, frame: tuple[Tensor, Tensor] | None = None
+    ) -> None:
+        """`frame` is a location and a scale, (n or 1, d), that move and stretch the components for each row."""
         self._likelihood, self._link, self._dimension = likelihood, link, likelihood.dimension
+        self._frame = frame and tuple(part.T[:, None] for part in frame)
 
-    @cached_property
+    def _own_axes_first(self, means: Tensor, covs: Tensor) -> tuple[Tensor, Tensor]:
+        means, covs = (
+            means.double().T.contiguous()[..., None],
+            covs.double().permute(1, 2, 0).contiguous()[..., None],
+        )
+        if self._frame is None:
+            return means, covs
+        location, scale = self._frame
+        return torch.addcmul(location, scale, means), covs * scale * scale[:, None]
+
+    @cached
     def _bumps(self) -> tuple[Tensor, Tensor]:
         """The likelihoods' centres, (d, 1, n), and precisions, (d, d, 1, n)."""
         if self._dimension > MAX_DIMENSION:
@@ -110,14 +125,17 @@ class Quadrature:
 
     def _integrate(self, means: Tensor, covs: Tensor, nodes: Nodes, rule: Rule) -> tuple[Integrals, Nodes]:
         prior = matrices.inverted(covs)
-        found = _integrals(nodes, means, *prior, rule.powers)
+        found = _integrals(nodes, means, *prior, rule)
         for _ in range(ADAPTATIONS - 1):
             if not found.misfit.any():
                 break
             some = _few(found.misfit)
             moved = self._placed(found.mean, found.cov, rule, some)
+            own, inverse, log_det = (
+                p if some is None or p.shape[-1] == 1 else p[..., some] for p in (means, *prior)
+            )
             found, nodes = (
-                _put(found, some, _integrals(moved, means, *prior, rule.powers)),
+                _put(found, some, _integrals(moved, own, inverse, log_det, rule)),
                 _put(nodes, some, moved),
             )
         return found, nodes
@@ -135,27 +153,34 @@ class Quadrature:
         return self._integrate(means, covs, nodes, rule)
 
     def convolve(self, means: Tensor, covs: Tensor, hint: Any = None) -> Convolved:
-        means, covs = _own_axes_first(means, covs)
+        means, covs = self._own_axes_first(means, covs)
         found, nodes = self._adapted(means, covs, hint)
         inverse = matrices.inverted(covs)[0]
         information = inverse - matrices.product(matrices.product(inverse, found.cov), inverse)
-        return Convolved(
-            found.log_marginal, matrices.apply(inverse, found.mean - means), information, (found, nodes)
-        )
+        score = matrices.apply(inverse, found.mean - means)
+        if self._frame is not None:
+            score, information = (
+                score * self._frame[1],
+                information * self._frame[1] * self._frame[1][:, None],
+            )
+        return Convolved(found.log_marginal, score, information, (found, nodes))
 
-    def log_marginals(self, means: Tensor, covs: Tensor, points: int = 0) -> Tensor:
+    def log_terms(self, means: Tensor, covs: Tensor, log_weights: Tensor, points: int = 0) -> Tensor:
         """The nodes carry no gradient: the derivative of the integral is the integral of the derivative."""
-        means, covs = _own_axes_first(means, covs)
+        means, covs = self._own_axes_first(means, covs)
         parts = [self._log_likelihood(means[:, :points])] if points else []
         if points < means.shape[1]:
             means, covs = means[:, points:], covs[:, :, points:]
             u, log_volumes = self._marginal_nodes(means.detach(), covs.detach())
             inverse, log_det = matrices.inverted(covs)
-            terms = self._log_likelihood(u) + torch.add(
-                log_volumes, _squares(u - means[:, None], inverse), alpha=-0.5
-            )
+            values = self._log_likelihood(u)
+            if values.requires_grad and (lost := ~(values > OVERFLOWN)).any():
+                # Their weight is zero, but their derivatives may be infinite, and the product would be NaN.
+                best = u.gather(1, values.detach().nan_to_num(-math.inf).argmax(dim=0).expand_as(u[:, :1]))
+                values = self._log_likelihood(torch.where(lost, best, u)).masked_fill(lost, -math.inf)
+            terms = values + torch.add(log_volumes, _squares(u - means[:, None], inverse), alpha=-0.5)
             parts.append(log_sum(terms.clamp(min=-1e300)) - 0.5 * log_det)
-        return torch.cat(parts)
+        return torch.cat(parts) + log_weights[:, None]
 
     def _marginal_nodes(self, means: Tensor, covs: Tensor) -> tuple[Tensor, Tensor]:
         found, dimension = self._adapted(means, covs, self._adapted(means, covs))[0], self._dimension
@@ -179,15 +204,19 @@ class Quadrature:
         return concave and bool((covs <= WIDEST_SINGLE**2).all())
 
     def posteriors(self, means: Tensor, covs: Tensor, log_weights: Tensor, points: int = 0) -> RowMixtures:
-        (means, covs), rows = _own_axes_first(means, covs), len(self._likelihood)
-        terms, centres, spreads = log_weights.new_empty(0, rows), means[:, :0], covs[:, :, :0]
+        fixed = means[:points].T[:, :, None]
+        (means, covs), rows = self._own_axes_first(means, covs), len(self._likelihood)
+        terms, centres, spreads = log_weights.new_empty(0, rows), fixed[:, :0], covs[:, :, :0]
         if points < len(log_weights):
             terms, centres, spreads = self._normals(
                 means[:, points:], covs[:, :, points:], log_weights[points:, None]
             )
+            if self._frame is not None:
+                location, scale = self._frame
+                centres, spreads = (centres - location) / scale, spreads / scale / scale[:, None]
         if points:
             terms = torch.cat([self._log_likelihood(means[:, :points]) + log_weights[:points, None], terms])
-            centres = torch.cat([part.expand(-1, -1, rows) for part in (means[:, :points], centres)], dim=1)
+            centres = torch.cat([part.expand(-1, -1, rows) for part in (fixed, centres)], dim=1)
         return RowMixtures(terms, centres, spreads.expand(-1, -1, -1, rows), self._link, exact=False)
 
     def _normals(self, means: Tensor, covs: Tensor, log_weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -212,10 +241,6 @@ class Quadrature:
         return terms.flatten(0, 1), places.flatten(1, 2), blur.flatten(0, 1)[None, None]
 
 
-def _own_axes_first(means: Tensor, covs: Tensor) -> tuple[Tensor, Tensor]:
-    return means.double().T.contiguous()[..., None], covs.double().permute(1, 2, 0).contiguous()[..., None]
-
-
 def _squares(lags: Tensor, inverse: Tensor) -> Tensor:
     """Squared Mahalanobis distances, from lags of shape (d, Q, K, n)."""
     return matrices.apply(lags[None], matrices.apply(inverse[:, :, None], lags))[0]
@@ -226,9 +251,9 @@ def _points(centre: Tensor, factor: Tensor, z: Tensor) -> Tensor:
     return matrices.apply(factor[:, :, None], z[:, :, None, None]).add_(centre[:, None])
 
 
-def _integrals(nodes: Nodes, means: Tensor, inverse: Tensor, log_det: Tensor, powers: Tensor) -> Integrals:
+def _integrals(nodes: Nodes, means: Tensor, inverse: Tensor, log_det: Tensor, rule: Rule) -> Integrals:
     """A normal's logarithm is quadratic in z, so it and the moments are products with the powers of z."""
-    centre, factor, log_masses = nodes
+    (centre, factor, log_masses), powers = nodes, rule.powers
     dimension, pairs, turned = len(centre), centre.shape[1:], factor.transpose(0, 1)
     lag = centre - means
     slope, curvature = (

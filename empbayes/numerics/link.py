@@ -55,19 +55,19 @@ class Link:
 
     def line(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """`inverse` for tensors with the coordinates on the first axis, and the log of its Jacobian."""
-        lines, log_jacobian, tiny = [], torch.zeros_like(theta[0]), torch.finfo(theta.dtype).tiny
-        for x, low, high in zip(theta, self.box.low.tolist(), self.box.high.tolist(), strict=True):
-            if low == -np.inf and high == np.inf:
-                lines.append(x)
-                continue
-            above = (x - low).clamp(min=tiny).log() if low > -np.inf else 0.0
-            below = (high - x).clamp(min=tiny).log() if high < np.inf else 0.0
-            lines.append(torch.as_tensor(above - below))
-            log_jacobian = (
-                log_jacobian - above - below + (math.log(high - low) if high - low < np.inf else 0.0)
-            )
-            log_jacobian = log_jacobian.masked_fill((x < low) | (x > high), -np.inf)
-        return torch.stack(lines), log_jacobian
+        lines, stretches, tiny = [], [], torch.finfo(theta.dtype).tiny
+        for x, low, high in zip(theta.unbind(), self.box.low.tolist(), self.box.high.tolist(), strict=True):
+            above = (x - low).clamp(min=tiny).log() if low > -np.inf else None
+            below = (high - x).clamp(min=tiny).log() if high < np.inf else None
+            if above is not None and below is not None:
+                line, stretch = above - below, above + below - math.log(high - low)
+            elif above is not None:
+                line = stretch = above
+            else:
+                line, stretch = (x, torch.zeros_like(x)) if below is None else (-below, below)
+            lines.append(line)
+            stretches.append(stretch.masked_fill(x.detach().clamp(low, high) != x, np.inf))
+        return torch.stack(lines), -sum(stretches[1:], stretches[0])
 
     def values(self, u: Array) -> Array:
         """With the coordinates on the last axis."""

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array
+from empbayes._base.caching import cached
 from empbayes.numerics import matrices
 from empbayes.numerics.box import Box
 from empbayes.numerics.link import Link
@@ -36,11 +36,11 @@ class RowMixtures(RowPosteriors):
     def points(self) -> int:
         return len(self.log_terms) - self.covs.shape[2]
 
-    @cached_property
+    @cached
     def weights(self) -> Tensor:
-        excess = self.log_terms - self.log_terms.amax(dim=0)
-        # exp is many times slower where it underflows.
-        weights = excess.clamp(min=-700).exp_().masked_fill_(excess < -700, 0)
+        # exp2 is quicker than exp, and many times slower where it underflows.
+        powers = (self.log_terms - self.log_terms.amax(dim=0)).mul_(1 / math.log(2)).clamp_(min=-1010)
+        weights = torch.threshold_(powers.exp2_(), 2.0**-1010, 0.0)
         return weights.div_(weights.sum(dim=0))
 
     def _spreads(self, axis: int) -> Tensor:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Index, as_floats, frozen, refuse
+from empbayes._base.caching import cached
 from empbayes._base.errors import InputError
 from empbayes.kernels.gaussian import Convolution, convolved, pair_cost
 from empbayes.kernels.likelihood import Likelihood
@@ -88,7 +88,7 @@ class FactorMixturePrior(Prior):
     def __len__(self) -> int:
         return len(self.weights)
 
-    @cached_property
+    @cached
     def ranks(self) -> Index:
         if self.requires_grad:  # a column of zeros still has derivatives
             return np.full(len(self), self.factors.shape[2])
@@ -97,12 +97,17 @@ class FactorMixturePrior(Prior):
 
     def convolutions(self, table: NormalLikelihood) -> Iterator[tuple[Index, Convolution]]:
         """A few components of equal rank at a time, and their places."""
-        _, means, variances, factors = self._parameters.on(table.device)
+        log_weights, means, variances, factors = self._parameters.on(table.device)
         for rank in np.unique(self.ranks):
             same = np.flatnonzero(self.ranks == rank)
             step = max(1, NUMBERS_AT_ONCE // (len(table) * pair_cost(table, rank)))
             for some in np.split(same, range(step, len(same), step)):
-                yield some, convolved(table, means[some], variances[some], factors[some, :, :rank])
+                yield (
+                    some,
+                    convolved(
+                        table, means[some], variances[some], factors[some, :, :rank], log_weights[some]
+                    ),
+                )
 
     def log_terms(self, table: NormalLikelihood) -> Tensor:
         """(K, n): each component's weight times each row's likelihood under it, as logarithms."""
@@ -111,7 +116,7 @@ class FactorMixturePrior(Prior):
             for piece in table.pieces(pair_cost(table, int(self.ranks.max())))
         ]
         places = np.argsort(np.argsort(self.ranks, kind="stable"))
-        return torch.cat(by_piece, dim=1)[places] + self._parameters.on(table.device)[0][:, None]
+        return torch.cat(by_piece, dim=1)[places]
 
     def log_marginal(self, likelihood: Likelihood) -> Tensor:
         return log_sum(self.log_terms(_normal(likelihood)))
@@ -137,7 +142,7 @@ class FactorPosteriors(RowPosteriors):
     def __init__(self, prior: FactorMixturePrior, table: NormalLikelihood) -> None:
         self._prior, self._table = prior, table
 
-    @cached_property
+    @cached
     def _parts(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each component's posterior chance, (K, n), and its means and variances, (K, n, d)."""
         prior, table = self._prior, self._table
@@ -146,7 +151,7 @@ class FactorPosteriors(RowPosteriors):
         for some, found in prior.convolutions(table):
             terms[some], means[some] = found.log_marginal, found.means
             variances[some] = found.variances().expand_as(found.means)
-        return (terms + table.tensor(np.log(prior.weights))[:, None]).softmax(dim=0), means, variances
+        return terms.softmax(dim=0), means, variances
 
     def _flat(self, least: float) -> RowMixtures:
         """Every coordinate of every row as a row of its own, without the components that never matter."""

@@ -71,9 +71,7 @@ class NormalMixturePrior(Prior):
 
     def _log_marginal(self, likelihood: Likelihood, link: Link) -> Tensor:
         log_weights, means, covs = self._parameters.on(likelihood.device, likelihood.dtype)
-        return log_sum(
-            likelihood.convolver(link).log_marginals(means, covs, self.points) + log_weights.unsqueeze(1)
-        )
+        return log_sum(likelihood.convolver(link).log_terms(means, covs, log_weights, self.points))
 
     def update(self, likelihood: Likelihood) -> RowMixtures:
         log_weights, means, covs = self._parameters.on(likelihood.device)

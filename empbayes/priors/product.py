@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes.kernels.base import Kernel
-from empbayes.kernels.gaussian import deviances
+from empbayes.kernels.gaussian import log_normal
 from empbayes.kernels.likelihood import Likelihood
 from empbayes.kernels.normal import NormalLikelihood
 from empbayes.numerics.box import Box
@@ -83,8 +83,8 @@ class ProductPrior(Prior):
             pad_sequence(list(values), padding_value=padding).reshape(-1, 1, len(mixtures))
             for values, padding in zip(each, (-math.inf, 0.0, 1.0), strict=True)
         )
-        terms = deviances(rows.y - means, variances + rows.variances, rows.mask)[0]
-        return rows.log_density(-2 * log_sum(torch.add(log_weights, terms, alpha=-0.5)).sum(dim=1))
+        terms = log_normal(rows.y - means, variances + rows.variances, rows.mask, log_weights)[0]
+        return log_sum(terms).sum(dim=1) + rows.offset()[0]
 
     @property
     def box(self) -> Box:

@@ -1,35 +1,54 @@
-"""The NPMLE against the referee, published values and closed forms."""
+"""The NPMLE against an independent check, published values and closed forms."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import empbayes as eb
+from independent import Check, workload
 
-FLAT = ["spike", "triangle", "spike_varying", "triangle_varying"]
-PLANAR = ["four_points", "circle", "rings", "circle_correlated", "stars"]
+SHAPES = [
+    *((prior, noise) for prior in ("spike", "triangle") for noise in ("equal", "varying")),
+    *((prior, "equal") for prior in ("square", "circle", "rings")),
+    ("circle", "correlated"),
+    ("sequence", "small"),
+]
 
 
-@pytest.mark.parametrize("name", FLAT + PLANAR)
+@pytest.mark.parametrize(("prior", "noise"), SHAPES)
 @pytest.mark.parametrize(("rows", "seed"), [(30, 1), (1200, 2)])
-def test_workloads(judged, workloads, name, rows, seed):
-    judged(workloads.make(name, rows, seed)[0])
+def test_workloads(judged, prior, noise, rows, seed):
+    judged(workload(prior, noise, rows, seed))
+
+
+@pytest.mark.parametrize("prior", ["spike", "circle"])
+def test_the_check_sees_a_gap_that_is_there(prior):
+    rows = workload(prior, "varying", 300, 0)
+    early = eb.fit(**rows, tol=1e-2)
+    gap = Check(rows, early.prior.atoms, early.prior.weights).gap()
+    assert gap > 1e-4
+    assert gap == pytest.approx(early.certify(1e-7), abs=1e-6)
 
 
 @pytest.mark.parametrize(
-    ("name", "rows"), [("spike", 50_000), ("triangle_varying", 20_000), ("circle", 10_000)]
+    ("prior", "noise", "rows"),
+    [("spike", "equal", 50_000), ("triangle", "varying", 20_000), ("circle", "equal", 10_000)],
 )
-def test_binned_rows_lead_to_the_exact_answer(judged, workloads, name, rows):
-    fit = judged(workloads.make(name, rows, 3)[0])
+def test_binned_rows_lead_to_the_exact_answer(judged, prior, noise, rows):
+    fit = judged(workload(prior, noise, rows, 3))
     assert fit.history[0].rows < rows == fit.history[-1].rows
 
 
-def test_five_dimensions(judged, workloads):
+def test_five_dimensions(judged):
+    judged(workload("clusters", "varying", 1000, 4))
+
+
+def test_a_low_maximum_beside_an_atom_in_five_dimensions(judged, workloads):
     judged(workloads.make("clusters_5d", 1000, 4)[0])
 
 
-def test_near_duplicates_are_merged(judged, workloads):
-    assert len(judged(workloads.make("spike", 2000, 0)[0]).prior.atoms) == 10
+def test_near_duplicates_are_merged(judged):
+    assert np.diff(judged(workload("spike", "equal", 2000, 0)).prior.atoms).min() > 0.2
 
 
 def test_apogee(workloads, data):
@@ -167,9 +186,9 @@ def test_fixed_atoms_are_optimal_among_themselves():
     assert fit.gap <= 1e-6
 
 
-@pytest.mark.parametrize("name", ["spike_varying", "circle"])
-def test_default_grid_is_close_to_no_grid(workloads, name):
-    rows = workloads.make(name, 3000)[0]
+@pytest.mark.parametrize(("prior", "noise"), [("spike", "varying"), ("circle", "equal")])
+def test_default_grid_is_close_to_no_grid(prior, noise):
+    rows = workload(prior, noise, 3000, 0)
     shortfall = (eb.fit(**rows).log_likelihood - eb.fit(**rows, atoms="grid").log_likelihood) / 3000
     assert -1e-6 < shortfall < 1e-3
 

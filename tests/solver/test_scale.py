@@ -15,6 +15,7 @@ from empbayes.solver.block_passes import BlockPasses
 from empbayes_backends.elimination import Elimination
 from empbayes_plugins.kernels.normal import Normal
 from empbayes_plugins.kernels.normal.lattice_block import LatticeBlock
+from independent import Check, workload
 
 
 @pytest.mark.parametrize("offset", [0, 1e4])
@@ -39,7 +40,7 @@ def test_sums_through_a_lattice_match_the_direct_ones(offset):
 
 
 @pytest.mark.parametrize("kind", ["plain", "weighted", "outliers", "rounded"])
-def test_condensed_rows_keep_the_likelihood_and_the_gap(referee, kind):
+def test_condensed_rows_keep_the_likelihood_and_the_gap(kind):
     rng = np.random.default_rng(1)
     rows = {"y": 100 + 0.1 * (rng.choice([0, 2, 9], 40_000) + rng.normal(size=40_000)), "se": 0.1}
     if kind == "weighted":
@@ -49,12 +50,12 @@ def test_condensed_rows_keep_the_likelihood_and_the_gap(referee, kind):
     fit = eb.fit(**rows)
     assert len(compress(fit.data.rows, Accuracy.EXACT, Normal())) < 8000
     mean = fit.log_likelihood / np.sum(rows.get("weights", 40_000))
-    assert abs(mean - referee.mean_log_likelihood(rows, fit.prior.atoms, fit.prior.weights)) < 1e-10
+    assert abs(mean - Check(rows, fit.prior.atoms, fit.prior.weights).mean_log_likelihood) < 1e-10
     assert fit.certify(tol=1e-7) < 1.2e-6
 
 
 @pytest.mark.parametrize("kind", ["plain", "weighted", "outliers"])
-def test_fine_bins_leave_the_rows_at_most_one_step(referee, kind):
+def test_fine_bins_leave_the_rows_at_most_one_step(kind):
     rng = np.random.default_rng(2)
     se = rng.uniform(0.5, 2, 80_000)
     rows = {"y": rng.choice([0, 2, 7], 80_000) + se * rng.normal(size=80_000), "se": se}
@@ -65,7 +66,7 @@ def test_fine_bins_leave_the_rows_at_most_one_step(referee, kind):
     assert len(set(sizes)) == 3
     assert sizes.count(80_000) <= 2
     mean = fit.log_likelihood / rows["weights"].sum()
-    assert abs(mean - referee.mean_log_likelihood(rows, fit.prior.atoms, fit.prior.weights)) < 1e-10
+    assert abs(mean - Check(rows, fit.prior.atoms, fit.prior.weights).mean_log_likelihood) < 1e-10
     assert fit.certify(tol=1e-7) < 1.2e-6
 
 
@@ -90,9 +91,11 @@ def test_a_sample_keeps_needed_rows_and_is_unbiased():
     assert sample.weights.sum() == pytest.approx(50_000, rel=0.05)
 
 
-@pytest.mark.parametrize(("name", "atoms"), [("circle_correlated", "adaptive"), ("clusters_5d", "exemplars")])
-def test_curvature_from_a_sample_reaches_the_same_optimum(workloads, monkeypatch, name, atoms):
-    rows = workloads.make(name, 5000, 3)[0]
+@pytest.mark.parametrize(
+    ("name", "atoms"), [(("circle", "correlated"), "adaptive"), (("clusters", "varying"), "exemplars")]
+)
+def test_curvature_from_a_sample_reaches_the_same_optimum(monkeypatch, name, atoms):
+    rows = workload(*name, 5000, 3)
     monkeypatch.setattr(Normal, "compress", lambda *_: None)
     plain = eb.fit(**rows, atoms=atoms)
     monkeypatch.setattr("empbayes_plugins.objectives.likelihood.FEWEST_SKETCHED", 1000)
@@ -118,7 +121,7 @@ def plain_slopes(y, se, points, log_marginal):
 
 
 @pytest.fixture
-def small_fields(monkeypatch):
+def small_transforms(monkeypatch):
     monkeypatch.setattr("empbayes.solver.partition.FEWEST_FOR_CLASSES", 0)
     monkeypatch.setattr("empbayes.solver.block_passes.FEWEST_FOR_TRANSFORM", 10)
     monkeypatch.setattr("empbayes_plugins.kernels.normal.gauss_transform.NODES_PER_ROW", 1000)
@@ -132,7 +135,7 @@ def cloud(rows=6000):
 
 
 @pytest.mark.parametrize("outlier", [0, 9, 1e4])
-def test_sums_through_a_field_match_the_direct_ones(small_fields, outlier):
+def test_sums_through_a_gauss_transform_match_the_direct_ones(small_transforms, outlier):
     y, se, theta = cloud()
     y[-1] = -outlier
     atoms = np.vstack([theta[:300], y[-1] + 3 * (outlier < 10)])
@@ -150,7 +153,7 @@ def test_sums_through_a_field_match_the_direct_ones(small_fields, outlier):
         assert outlier or passes.local_maxima(len(atoms), 1, marginal) is not None
 
 
-def test_a_field_is_as_exact_far_from_zero(small_fields):
+def test_a_gauss_transform_is_as_exact_far_from_zero(small_transforms):
     y, se, theta = cloud()
     passes, atoms = passes_over(y + 1e12, se), theta[:300] + 1e12
     marginal = passes.log_marginal(eb.DiscretePrior(atoms, np.full(300, 1 / 300)))
@@ -159,7 +162,7 @@ def test_a_field_is_as_exact_far_from_zero(small_fields):
     np.testing.assert_allclose(passes.heights(atoms, marginal), plain, rtol=1e-9)
 
 
-def test_a_field_lists_a_peak_that_only_rare_rows_make(small_fields):
+def test_a_gauss_transform_lists_a_peak_that_only_rare_rows_make(small_transforms):
     y, se, _ = cloud()
     y[:20] = 10
     lattice = np.stack(np.meshgrid(*[np.arange(0.5, 20)] * 2), axis=-1).reshape(-1, 2)
@@ -171,7 +174,7 @@ def test_a_field_lists_a_peak_that_only_rare_rows_make(small_fields):
     assert len(local_maxima) < 10
 
 
-def test_a_fit_through_a_field_satisfies_the_referee(small_fields, referee, monkeypatch):
+def test_a_fit_through_a_gauss_transform_is_optimal(small_transforms, monkeypatch):
     y, se, theta = cloud()
     rows, local_maxima, listed = {"y": y - [0, 0.6] * theta, "se": se}, BlockPasses.local_maxima, []
     monkeypatch.setattr(
@@ -179,12 +182,12 @@ def test_a_fit_through_a_field_satisfies_the_referee(small_fields, referee, monk
     )
     fit = eb.fit(**rows)
     assert listed[-1] is not None
-    mean = referee.mean_log_likelihood(rows, fit.prior.atoms, fit.prior.weights)
+    mean = Check(rows, fit.prior.atoms, fit.prior.weights).mean_log_likelihood
     assert fit.log_likelihood / len(y) == pytest.approx(mean, abs=1e-10)
-    assert referee.gap(rows, fit.prior.atoms, fit.prior.weights, starts=300) <= 1e-6
+    assert Check(rows, fit.prior.atoms, fit.prior.weights).gap(300) <= 1e-6
 
 
-def test_a_glance_keeps_five_digits():
+def test_single_precision_keeps_five_digits():
     rng = np.random.default_rng(0)
     y, se, atoms = rng.normal(size=(5000, 4)) * 2, rng.uniform(0.5, 2, (5000, 4)), rng.normal(size=(40, 4))
     passes = passes_over(y, se)
@@ -198,13 +201,13 @@ def test_a_glance_keeps_five_digits():
         np.testing.assert_allclose(ours, theirs, atol=tolerance * plain[0].max())
 
 
-def test_a_loose_fit_in_many_dimensions_reports_an_exact_gap(workloads, referee):
-    rows = workloads.make("clusters_5d", 120, 1)[0]
+def test_a_loose_fit_in_many_dimensions_reports_an_exact_gap():
+    rows = workload("clusters", "varying", 120, 1)
     fit = eb.fit(**rows, tol=1e-4)
-    assert fit.gap == pytest.approx(referee.gap(rows, fit.prior.atoms, fit.prior.weights), abs=3e-7)
+    assert fit.gap == pytest.approx(Check(rows, fit.prior.atoms, fit.prior.weights).gap(), abs=3e-7)
 
 
-def test_stiffening_an_elimination_equals_starting_again():
+def test_a_ridge_on_an_elimination_equals_starting_again():
     rng = np.random.default_rng(0)
     root, columns, vector = rng.normal(size=(30, 40)), rng.normal(size=(30, 7)), rng.normal(size=7)
     added = np.zeros(30)

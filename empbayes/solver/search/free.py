@@ -96,24 +96,27 @@ class FreeSearch(Search):
         return self._optimal is binned or self._full(bins, binned, 0, tol).gap <= tol
 
     def _full(self, problem: Problem, iterate: Iterate, steps: int, tol: float, final: bool = False) -> Peaks:
-        starts = [self._all_starts(problem, iterate), between_neighbours(iterate.prior.points, problem.unit)]
-        peaks = self._ascend(problem, iterate, starts, steps, tol, tol < LOOSE)
+        peaks = self._ascend(problem, iterate, self._all_starts(problem, iterate), steps, tol, tol < LOOSE)
         if tol >= LOOSE and (peaks.gap <= tol or final):
             peaks = _in_double_precision(peaks, iterate)
         self._optimal = iterate if peaks.gap <= tol else None
         return peaks
 
-    def _all_starts(self, problem: Problem, iterate: Iterate) -> Array:
+    def _all_starts(self, problem: Problem, iterate: Iterate) -> list[Array]:
         starts = [self._some_candidates(MAX_STARTS)]
+        between = between_neighbours(iterate.prior.points, problem.unit)
         if len(self.candidates) > MAX_STARTS:
             starts.append(_worst_rows(problem, iterate, MAX_STARTS // 2))
         if problem.dimension > 1:
             starts.append(crossings(problem, iterate))
+        is_costly = problem.finely_binned or sum(map(len, starts)) * len(problem.rows) > AFFORDABLE_PAIRS
         if (listed := iterate.local_maxima(LEAST_GAP)) is not None:
             starts.append(problem.box.clip(listed))
-        elif iterate.sketch is not iterate and sum(map(len, starts)) * len(problem.rows) > AFFORDABLE_PAIRS:
-            return screen_starts(problem, iterate, np.concatenate(starts))
-        return np.concatenate(starts)
+        elif is_costly and iterate.sketch is not iterate:
+            if problem.finely_binned is not None:  # nothing coarser can judge the low maxima between atoms
+                starts, between = [*starts, between], between[:0]
+            starts = [screen_starts(problem, iterate, np.concatenate(starts))]
+        return [*starts, between]
 
     def _some_candidates(self, count: int) -> Array:
         """The next few, in rotation."""

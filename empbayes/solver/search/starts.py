@@ -2,19 +2,20 @@
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from empbayes._base.arrays import Array
 from empbayes.numerics.cells import best_in_cells
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
-from empbayes.solver.search.ascent import ascend
+from empbayes.solver.search.ascent import SAME_PATH, ascend
 from empbayes.solver.search.base import LEAST_GAP
 
 SPARE_PAIRS = 100_000  # work so small that a search may as well do it
 SCREENED_PAIRS, SPREAD_PAIRS = 20_000_000, 5_000_000
 TELLING_ROW = 0.003  # the least part of a peak that one row must be able to supply to be crossed
 SCREENING_STEPS = 6
-MARGIN = 0.01  # added to the error of a sketch
+MARGIN, FINE_MARGIN = 0.01, 2e-6  # added to the measured error of a sketch, and of fine bins
 # Past a plane, level ground has too many cells to start from each. Its few peaks have wide basins.
 LEVEL_PAIRS, FEWEST_LEVEL = 5e8, 1000
 
@@ -53,12 +54,14 @@ def crossings(problem: Problem, iterate: Iterate) -> Array:
 
 
 def screen_starts(problem: Problem, iterate: Iterate, points: Array) -> Array:
-    """Every start worth a look on all the rows, judged by a ascend on their sketch.
+    """The starts that are worth a look on all the rows, judged by an ascent on fine bins or else a sketch.
 
-    Where the function is flatter than the sketch's error, its local_maxima say nothing, so starts stay put too.
+    Where the function is flatter than the error of those, their maxima say nothing, so a start is also kept in
+    each cell of such ground.
     """
-    sketch = iterate.sketch
-    margin, slopes = min(_error(iterate, sketch) + MARGIN, -LEAST_GAP), sketch.rough_direction(points)
+    fine = problem.finely_binned
+    sketch, least = (iterate.sketch, MARGIN) if fine is None else (fine.at(iterate.prior), FINE_MARGIN)
+    margin, slopes = min(_error(iterate, sketch) + least, -LEAST_GAP), sketch.rough_direction(points)
     values = sketch.landscape(slopes).value
     spaced = best_in_cells(
         points, values, slopes.widths, problem.unit, 0.4 if problem.dimension == 1 else 0.7
@@ -74,7 +77,9 @@ def screen_starts(problem: Problem, iterate: Iterate, points: Array) -> Array:
         problem, sketch, points[away], slopes.take(away), SCREENING_STEPS, 1e-3 * margin, exact=False
     )
     found = found.distinct(problem.unit)
-    return np.concatenate([found.points[found.gaps > -2 * margin], points[still]])
+    clearance = cdist(found.points / problem.unit, iterate.prior.points / problem.unit).min(axis=1)
+    is_new = clearance > SAME_PATH / 2 * (found.widths / problem.unit).min(axis=1)
+    return np.concatenate([found.points[(found.gaps > -2 * margin) & is_new], points[still]])
 
 
 def _error(iterate: Iterate, sketch: Iterate) -> float:
