@@ -53,7 +53,8 @@ _NAMES = {
     "registry": "register",
     "registry.hooks": "hookimpl",
     "kernels": "Kernel",
-    "priors": "ConditionalPrior DiscretePrior FactorMixturePrior NormalMixturePrior Prior ProductPrior ShiftedPrior",
+    "priors": "Prior DiscretePrior NormalMixturePrior FactorMixturePrior ProductPrior "
+    "ShiftedPrior ConditionalPrior",
     "solver": "AtomStrategy Iterate Objective Passes Peaks PerRow Problem State",
     "fitting": "Fit MixingModel fit",
     "denoising": "Posterior PosteriorModel PriorFamily Survey denoise",

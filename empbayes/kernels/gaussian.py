@@ -123,7 +123,8 @@ def inverted_where_seen(covs: Tensor, seen: Tensor | None) -> tuple[Tensor, Tens
 def times(factors: Tensor, vectors: Tensor) -> Tensor:
     """Matrices (..., n or 1, a, b) times vectors (..., n, b)."""
     if factors.shape[-3] == 1:
-        return vectors @ factors[..., 0, :, :].mT
+        shared = factors.squeeze(-3)
+        return (shared @ vectors.mT).mT if vectors.stride(-2) == 1 else vectors @ shared.mT
     if factors.stride(-3) == 1:  # as `inverted` leaves many small ones
         columns = vectors.movedim(-1, 0).contiguous()
         return matrices.apply(factors.movedim((-2, -1), (0, 1)), columns).movedim(0, -1)

@@ -84,7 +84,8 @@ class NormalLikelihood(Likelihood):
     @classmethod
     def exact(cls, theta: Tensor) -> NormalLikelihood:
         """Rows that show theta, (n, d), without error. Their marginal is the prior's density."""
-        return cls(theta, theta.new_zeros(1, theta.shape[1]))
+        few = 1 < theta.shape[1] <= MOST_MULTIPLIED
+        return cls(theta.T.contiguous().T if few else theta, theta.new_zeros(1, theta.shape[1]))
 
     @classmethod
     def blank(cls, rows: int, dimension: int, device: torch.device) -> NormalLikelihood:

@@ -18,6 +18,8 @@ from empbayes.registry.kinds import Part
 if TYPE_CHECKING:
     from empbayes.solver.problem import Problem
 
+HEAVY = 1e-4  # the weight of an atom whose slopes are always taken in double precision
+
 
 class Objective(Part, ABC):
     """A convex loss of the prior."""
@@ -46,6 +48,7 @@ class Iterate(ABC):
     prior: DiscretePrior
     loss: float
     mean_log_likelihood: float | None = None  # if the objective has it at hand
+    _is_exact_at_atoms = False
 
     @abstractmethod
     def direction(self, points: Array) -> Slopes:
@@ -80,6 +83,23 @@ class Iterate(ABC):
     @cached_property
     def at_atoms(self) -> Slopes:
         return self.direction(self.prior.points)
+
+    def at_atoms_and(self, others: Array, exact: bool) -> Slopes:
+        """h at the atoms and then at other points, in one pass. It leaves the former in `at_atoms`.
+
+        Unless `exact`, single precision serves all but the heavy atoms, where a step needs every digit.
+        """
+        atoms = self.prior.points
+        if self._is_exact_at_atoms:
+            parts = [self.at_atoms, *([self.direction(others)] if len(others) else [])]
+            return Slopes(*map(np.concatenate, zip(*parts, strict=True)))
+        slopes = (self.direction if exact else self.rough_direction)(np.concatenate([atoms, others]))
+        if not exact:
+            heavy = np.flatnonzero(self.prior.weights > HEAVY)
+            for part, precise in zip(slopes, self.direction(atoms[heavy]), strict=True):
+                part[heavy] = precise
+        self.at_atoms, self._is_exact_at_atoms = slopes.take(slice(len(atoms))), exact
+        return slopes
 
     def gap(self, heights: Array) -> Array:
         """The gap that these values of h would mean if they were the highest."""

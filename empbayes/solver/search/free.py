@@ -10,7 +10,6 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from empbayes._base.arrays import Array
-from empbayes.numerics.slopes import Slopes
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
 from empbayes.solver.search.ascent import MAX_STEPS, ascend
@@ -20,7 +19,6 @@ from empbayes.solver.search.starts import SPARE_PAIRS, between_neighbours, cross
 MAX_STARTS = 12_000  # of a full search; past this the worst fitted rows are added to a part of the candidates
 LOOSE = 5e-5  # single precision will do for a tolerance this large
 FAR = 1e-3  # and while the gap is this large
-HEAVY = 1e-4  # but atoms of this weight need every digit, or the steps stall
 SKETCH_ERROR = 3e-3  # in three dimensions or more, a sample of the rows cannot show maxima lower than this
 ON_AN_ATOM = 0.15  # in noise widths; a point this close would ascend to the atom
 FULL_STEPS = 3  # of ascent in a full search, once a gap above the tolerance has shown
@@ -132,8 +130,7 @@ class FreeSearch(Search):
         clearance = cdist(followed.points / unit, atoms / unit).min(axis=1)
         apart = clearance > ON_AN_ATOM * (followed.widths / unit).min(axis=1)
         points = np.concatenate([atoms, followed.points[apart], *starts])
-        slopes = iterate.direction(points) if exact else _exact_at_heavy_atoms(iterate, points)
-        iterate.at_atoms = slopes.take(slice(len(atoms)))
+        slopes = iterate.at_atoms_and(points[len(atoms) :], exact)
         best = ascend(problem, iterate, points, slopes, steps, tol, exact).distinct(unit)
         hopeful = np.flatnonzero(best.gaps > LEAST_GAP)[
             : (3 if len(atoms) < MANY_ATOMS else 2) * len(atoms) + 16
@@ -144,14 +141,6 @@ class FreeSearch(Search):
 
 def _worst_rows(problem: Problem, iterate: Iterate, count: int) -> Array:
     return problem.centres[iterate.neglected_rows(count)[0]]
-
-
-def _exact_at_heavy_atoms(iterate: Iterate, points: Array) -> Slopes:
-    """At points that begin with the atoms: in single precision, but for the atoms that a step rests on."""
-    slopes, heavy = iterate.rough_direction(points), np.flatnonzero(iterate.prior.weights > HEAVY)
-    for part, exact in zip(slopes, iterate.direction(points[heavy]), strict=True):
-        part[heavy] = exact
-    return slopes
 
 
 def _in_double_precision(peaks: Peaks, iterate: Iterate) -> Peaks:
