@@ -47,7 +47,7 @@ def workloads():
 
 @pytest.fixture
 def judged():
-    """Fit, and confirm the gap, the likelihood and the posterior means. The referee joins in if it is here."""
+    """Fit, and confirm the gap, the likelihood and the posterior means, with the referee if present."""
 
     def judge(rows, **options):
         fit = eb.fit(**rows, **options)

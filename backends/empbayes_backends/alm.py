@@ -19,9 +19,9 @@ import empbayes as eb
 from empbayes.data import Array
 from empbayes_backends.stored import OnMatrix, StoredMatrix
 
-FIRST_PENALTY, GROWTH, MAX_PENALTY = 1.0, 4.0, 1e6
-ROW_PENALTY = 30.0  # for u = v, relative to the other constraint's
-NEWTON_STEPS = 60
+FIRST_PENALTY, GROWTH, MAX_PENALTY = 1.0, 4.0, 1e6  # a growing penalty speeds up the multipliers
+ROW_PENALTY = 30.0  # the penalty on u = v, relative to that on the other constraint
+NEWTON_STEPS = 60  # the most in one iteration
 
 
 class Multipliers(OnMatrix):
@@ -53,7 +53,7 @@ class AugmentedLagrangian(eb.MixingModel):
     def start(self, problem: eb.Problem, prior: eb.DiscretePrior, candidates: Array) -> Multipliers:
         matrix = StoredMatrix(problem, candidates)
         weights = matrix.weights_of(prior)
-        # At the optimum no marginal is below its row's share, which tames rows that the start neglects.
+        # No optimal marginal is below its row's share. That floor protects rows that the start fits badly.
         marginals = np.maximum(matrix.mix(weights), matrix.shares)
         return Multipliers(matrix, weights, marginals, 1 / marginals, FIRST_PENALTY / len(candidates))
 

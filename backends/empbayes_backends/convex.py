@@ -20,12 +20,12 @@ from empbayes.data import Array
 from empbayes.registry import optional
 from empbayes_backends.stored import StoredMatrix
 
-MAX_ATOMS, MAX_PAIRS = 5000, 20_000_000
+MAX_ATOMS, MAX_PAIRS = 5000, 20_000_000  # the whole program must fit in memory
 # Clarabel's default, 0.99, stalls on the exponential cones. CVXPY's own default, OSQP, is far less accurate.
 STEP_FRACTIONS = 0.8, 0.6, 0.9
-BIN_WIDTH, MARGIN = 0.01, 8  # in standard errors
+BIN_WIDTH, MARGIN = 0.01, 8  # in standard errors; the margin keeps the FFT from wrapping around
 MAX_BINS = 1 << 17
-FAINTEST = 1e-9  # the least share of a frequency that the noise must let through
+FAINTEST = 1e-9  # a frequency is dropped if the noise lets less than this share of it through
 
 
 class Unsolved(eb.State):
@@ -53,7 +53,7 @@ class Convex(eb.MixingModel):
         return Unsolved(prior, candidates)
 
     def step(self, problem: eb.Problem, state: Unsolved, peaks: eb.Peaks) -> Unsolved | None:
-        """Solve it whole. No status is trusted: if the loop finds a gap, the next step tries again."""
+        """Solve the whole program. If the loop still finds a gap, the next step tries other settings."""
         if state.attempt == len(STEP_FRACTIONS):
             return None
         import cvxpy as cp

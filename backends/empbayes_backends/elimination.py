@@ -1,4 +1,4 @@
-"""Unknowns without limits, solved out of a quadratic to leave a smaller one in the rest."""
+"""Eliminate the unconstrained unknowns of a quadratic, which leaves its Schur complement in the rest."""
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
@@ -24,7 +24,7 @@ class Elimination:
         return np.asarray(lapack.dtrtrs(self._factor, columns, lower=True)[0])
 
     def add_ridge(self, index: Index, amounts: Array) -> None:
-        """Add to those entries of the first A's diagonal. By Woodbury's identity, few cost little."""
+        """Add to these diagonal entries of the original A, by a low-rank Woodbury update."""
         roots = np.zeros((len(self._half), len(index)), order="F")
         roots[index, np.arange(len(index))] = np.sqrt(amounts)
         half = self._forward(roots)

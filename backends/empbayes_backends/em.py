@@ -1,6 +1,6 @@
 """EM for the NPMLE (Laird 1978): w_j ← w_j D(a_j), and on free atoms also a_j ← the best point for its rows.
 
-With `squarem`, one iteration extrapolates from two EM steps and settles with a third (Varadhan and Roland
+With `squarem`, one iteration extrapolates from two EM steps and then takes a third (Varadhan and Roland
 2008). It falls back on the plain steps where that would lower the likelihood.
 """
 

@@ -8,7 +8,7 @@ from empbayes.priors import DiscretePrior
 
 
 def merged(points: Array, weights: Array, metric: Array, unit: Array, near: Array | float) -> DiscretePrior:
-    """The prior in which mutual nearest neighbours, if `near` noise widths apart, join at their mean.
+    """Replace mutual nearest neighbours that are within `near` noise widths by their weighted mean.
 
     `metric` is the precision of the noise around each point, and `unit` its typical width. Where each
     point has its own `near`, a pair takes the larger.

@@ -14,12 +14,13 @@ from empbayes.solver import MANY_ATOMS, ON_AN_ATOM, Search
 from empbayes_backends.merging import merged
 from empbayes_backends.quadratic import QuadraticModel
 
-MAX_ATOMS = 10_000
-MAX_IDLE, SKETCH_IDLE = 24, 4  # steps for very light rows all look idle
-HIGHEST = 50  # peaks that are added however near an atom they are
-LEAST_DAMPING = 1e-4
+MAX_ATOMS = 10_000  # the Hessian is dense, so its memory grows with the square of this
+# Idle steps before giving up, and before using the exact Hessian. Steps for very light rows all look idle.
+MAX_IDLE, SKETCH_IDLE = 24, 4
+HIGHEST = 50  # this many peaks are added even beside an atom, which may need to split
+LEAST_DAMPING = 1e-4  # among many atoms, it keeps a step short along nearly flat directions
 LATTICE_STEPS, LATTICE_CELLS = 4, 50  # lattice points in each noise width, and the most widths
-LATTICE_ROWS = 100  # as in a table of counts
+LATTICE_ROWS = 100  # so few rows, as in a table of counts, start from their optimum on a lattice
 
 
 class Damped(eb.State):
@@ -28,8 +29,8 @@ class Damped(eb.State):
     ) -> None:
         super().__init__(prior)
         self.damping = damping
-        self.idle = idle  # steps in a row that lowered neither the loss nor the gap
-        self.gap = gap  # the lowest during those
+        self.idle = idle  # consecutive steps that lowered neither the loss nor the gap
+        self.gap = gap  # the lowest gap during those steps
 
 
 class Newton(eb.MixingModel):
@@ -84,14 +85,14 @@ class Newton(eb.MixingModel):
 
 
 def _apart(peaks: eb.Peaks, atoms: Array, unit: Array) -> eb.Peaks:
-    """The peaks that no atom is about to move to, and the highest, where one may need to split."""
+    """Drop the peaks that an atom is about to move to, except the highest, where it may need to split."""
     nearest = atoms[KDTree(atoms / unit).query(peaks.points / unit)[1]]
     distances = np.linalg.norm((peaks.points - nearest) / peaks.widths, axis=1)
     return peaks.take(np.flatnonzero((distances > ON_AN_ATOM) | (np.arange(len(distances)) < HIGHEST)))
 
 
 def _against_walls(problem: eb.Problem, iterate: eb.Iterate) -> eb.Iterate:
-    """Put on a wall the atoms that are about to hit it, where the quadratic model can hold them."""
+    """Move atoms that are about to reach a bound onto it, where the quadratic model can hold them."""
     box, points = problem.box, iterate.prior.points
     if not box.limits_anything:
         return iterate
@@ -106,7 +107,7 @@ def _against_walls(problem: eb.Problem, iterate: eb.Iterate) -> eb.Iterate:
 
 
 def _from_lattice(problem: eb.Problem, histogram: eb.DiscretePrior) -> eb.DiscretePrior:
-    """The optimum on a lattice finds the atoms, and two steps without a search place them."""
+    """Start from the optimum on a lattice: merge its neighbouring atoms, then take two Newton steps."""
     order = np.argsort(histogram.points[:, 0])
     ends = histogram.points[order, 0]
     places = np.arange(0, len(ends) - 0.99, 1 / LATTICE_STEPS)

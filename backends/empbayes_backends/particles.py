@@ -12,7 +12,7 @@ FLOOR = 1e-100  # a weight that reached zero could never return
 
 
 def cloud(problem: Problem, count: int) -> DiscretePrior:
-    """At most `count` rows, one from each of the smallest cells that allow it, with their cells' weights."""
+    """At most `count` particles: one row from each cell of the finest such grid, with the cell's weight."""
     if not problem.smooth:
         raise eb.InputError(
             'This likelihood has a kink or a jump, so it has no gradient to move atoms along. Use "newton".'

@@ -15,12 +15,13 @@ from empbayes_backends.merging import merged
 
 MAX_MOVES = 2500  # unknowns in the atoms' moves; past this each atom moves along one line only
 FEWEST_SKETCHED = 200  # unknowns; with fewer, exact curvature costs less than a search
-MAX_MOVE = 0.7  # in noise widths
-ATTEMPTS = 3
-# Times a move's square and curvature, this ridge stands for its fourth power: on a line, and otherwise.
-BOW = 0.3, 2.0
-MISFIT = 0.2  # of a step's gain
-NEAR, MERGING_COST = 0.2, 0.05  # atoms this close are merged, if each pair costs that share of the gain
+MAX_MOVE = 0.7  # in noise widths; the quadratic model is not trusted further
+ATTEMPTS = 3  # solves of the model in one step, with more ridge on the long moves each time
+# A ridge of this × curvature × move² imitates the loss's quartic term: on a line, and in more dimensions.
+QUARTIC = 0.3, 2.0
+MISFIT = 0.2  # the model is solved again if its estimated error is over this share of the step's gain
+# Atoms within NEAR noise widths are merged. Among many, a merge may cost at most this share of the gain.
+NEAR, MERGING_COST = 0.2, 0.05
 
 
 class QuadraticModel:
@@ -39,7 +40,7 @@ class QuadraticModel:
             if atoms.size > MAX_MOVES and problem.dimension > 1:
                 self._axes = _along_newton_line(self._axes)
             directions = self._axes.directions
-        # Curvature from fewer rows costs a step a little of its gain. The slopes must be exact.
+        # A Hessian from fewer rows costs only a little of the step's gain, but the gradient must be exact.
         pays = problem.binned is not problem or len(self._points) + directions[:, :, 0].size > FEWEST_SKETCHED
         curved = iterate.sketch if sketch and pays else iterate
         self._heights, self._hessian = curved.quadratic(self._points, directions)
@@ -55,7 +56,7 @@ class QuadraticModel:
             return None
         old = len(lengths)
         near = np.full(len(weights), NEAR if merge else 1e-5)
-        if old >= MANY_ATOMS:  # then some pair is rightly close, and joining it would undo the step
+        if old >= MANY_ATOMS:  # some close pairs are then real, and merging them would undo the step
             curvature = self._hessian.diagonal()[: len(weights)] * weights**2
             near = np.minimum(near, (MERGING_COST * gain / (curvature + 1e-300)) ** 0.25)
         for distances in (near, np.minimum(near, NEAR / 20)) if merge else (near,):
@@ -67,15 +68,15 @@ class QuadraticModel:
         return None
 
     def _minimum(self, damping: float) -> tuple[Array, Array, float]:
-        """The weights, how far each old atom goes along each of its axes, and the fall to first order."""
+        """The new weights, each old atom's move along its axes, and the first-order fall in the loss."""
         count, old = len(self._points), len(self._iterate.prior)
         hessian, axes, start = self._hessian, self._axes, self._weights
         first = (np.abs(axes.curvature) + (damping + 1e-12)) / start[:old, None]
         matrix, own = hessian[count:, count:].copy(), hessian.diagonal()[count:].reshape(old, -1)
         matrix.flat[:: len(matrix) + 1] += first.ravel()
-        # The moves have no limits, so they are eliminated and leave a smaller problem in the weights.
+        # The moves are unconstrained, so eliminating them leaves a smaller problem in the weights.
         free = Elimination(matrix, np.concatenate([hessian[:count, count:], axes.slope.reshape(1, -1)]).T)
-        bow = BOW[self._problem.dimension > 1]
+        quartic = QUARTIC[self._problem.dimension > 1]
         weights, added = start, np.zeros_like(first)
         for attempt in range(ATTEMPTS):
             reduced = hessian[:count, :count] - free.shift[:-1, :-1]
@@ -85,14 +86,14 @@ class QuadraticModel:
             # The model leaves out the fourth power of a long move, and an atom that loses its weight cannot
             # carry its move at all. Where either matters, hold those atoms back and solve again.
             squares = ((moves / np.maximum(carriers, start[:old, None] / 2)) ** 2).sum(axis=1, keepdims=True)
-            bowing, ridge = bow * own * squares, first + added
+            quartic_ridge, ridge = quartic * own * squares, first + added
             lost = own * (moves - lengths * carriers) ** 2
-            errors = (lost + np.maximum(bowing - added, 0) * moves**2).sum(axis=1)
+            errors = (lost + np.maximum(quartic_ridge - added, 0) * moves**2).sum(axis=1)
             gain = max(self._heights @ (weights - start) + (axes.slope * moves).sum(), 0)
             if errors.sum() <= MISFIT * gain or attempt == ATTEMPTS - 1:
                 break
-            # A stiffer atom goes less far and bows less; the two balance at this cube root.
-            wanted = np.minimum(bowing, np.cbrt(bowing) * np.cbrt(ridge) ** 2)
+            # More ridge shortens a move, which then needs less ridge. The two balance at this cube root.
+            wanted = np.minimum(quartic_ridge, np.cbrt(quartic_ridge) * np.cbrt(ridge) ** 2)
             excess = np.abs(moves).max(axis=1, keepdims=True) / (
                 MAX_MOVE * carriers + 1e-4 * start[:old, None]
             )
@@ -123,7 +124,7 @@ class QuadraticModel:
 
 
 def _along_newton_line(axes: Axes) -> Axes:
-    """One axis for each atom: about the way it would go if the others stood still."""
+    """Reduce each atom's axes to one: roughly its Newton direction if the other atoms stood still."""
     line = axes.slope / (0.3 + 0.7 * np.abs(axes.curvature))
     line /= np.maximum(np.linalg.norm(line, axis=1, keepdims=True), 1e-300)
     slope, curvature = (line * axes.slope).sum(axis=1), (line**2 * np.abs(axes.curvature)).sum(axis=1)

@@ -15,7 +15,7 @@ from empbayes.numerics import distinct_labels, in_parallel
 from empbayes.priors import DiscretePrior
 from empbayes.solver import Problem, State
 
-MAX_NUMBERS = 500_000_000
+MAX_NUMBERS = 500_000_000  # 4 GB in float64
 TILE_BYTES = 1 << 22  # a tile is read from memory once for both of EM's products
 
 
@@ -65,7 +65,7 @@ class StoredMatrix:
         return np.asarray((1 - spread) * weights / weights.sum() + spread / count)
 
     def row(self, atom: int) -> Array:
-        """One atom's likelihoods."""
+        """The likelihood of every row at one atom."""
         return np.concatenate([tile[atom] for tile in self._tiles], dtype=np.float64)
 
     def dense(self) -> Array:
@@ -89,7 +89,7 @@ class StoredMatrix:
         return self._sum(lambda i: tiles[i].dot(shares[i] / cast.dot(tiles[i])), len(weights))
 
     def gram(self, among: Index, values: Array) -> Array:
-        """For each two of some atoms, the mean over rows of both likelihoods times a value."""
+        """For each pair of the atoms `among`, the mean over rows of both likelihoods times a value."""
         roots = np.sqrt(values * self.shares)
 
         def work(index: int) -> Any:

@@ -22,7 +22,7 @@ class VertexExchange(VertexMethod):
         weights = state.weights.copy()
         weights[best] += step * weights[worst]
         weights[worst] *= 1 - step
-        # Emptying an atom can cancel most of a marginal, so then they are summed afresh.
+        # Emptying an atom can cancel most of a marginal's digits, so the marginals are then recomputed.
         return WithMarginals(
             matrix, weights, state.marginals + step * change if step < 1 else matrix.mix(weights)
         )

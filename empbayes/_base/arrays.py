@@ -44,7 +44,7 @@ def as_floats(name: str, values: Any) -> Array:
 
 
 def _holds_tensors(values: Any) -> bool:
-    """A long list is data, and only its first entry is looked at. A short one may be a prior's parameters."""
+    """Only the first entry of a long list is checked. A short list may be a prior's parameters."""
     if isinstance(values, list | tuple):
         return any(map(_holds_tensors, values if len(values) <= 100 else values[:1]))
     return hasattr(values, "detach")
@@ -80,7 +80,7 @@ def per_row(name: str, values: Array, shape: tuple[int, ...]) -> Array:
 
 
 def shared(values: Array) -> Array:
-    """One row in place of many equal ones, which opens the faster paths."""
+    """Collapse a column of equal rows to one row, which allows faster code paths."""
     return values[:1] if (values[-1] == values[0]).all() and (values == values[0]).all() else values
 
 

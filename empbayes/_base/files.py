@@ -26,7 +26,7 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A draft of the same name, which takes the path's place if the block ends without an error."""
+    """Yield the path of a draft, which replaces `path` if the block ends without an error."""
     path = Path(path)
     check_writable(path)
     try:

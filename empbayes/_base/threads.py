@@ -30,7 +30,7 @@ class _Caller(threading.local):
 
     threads: int | None = None
     is_worker = False
-    pool: tuple[object, ThreadPoolExecutor] | None = None  # with what it was made for
+    pool: tuple[object, ThreadPoolExecutor] | None = None  # what the pool was made for, and the pool
 
 
 _CALLER = _Caller()
@@ -133,7 +133,7 @@ def _in_order(
 def _pool(threads: int) -> ThreadPoolExecutor:
     """Threads keep the affinity that they began with, and a forked child inherits none of them.
 
-    A pool that is let go ends its threads.
+    So the pool is rebuilt when either changes. Dropping the old pool ends its threads.
     """
     purpose = os.getpid(), allowed_cores(), threads
     if _CALLER.pool is None or _CALLER.pool[0] != purpose:

@@ -14,12 +14,12 @@ from empbayes.certificate import chebyshev
 from empbayes.certificate.enclosure import Enclosure
 from empbayes.kernels.block import bounded_exp
 
-PAIRS = 1 << 15  # of a box and a row, worked on at once
-LARGEST_TERM = 100.0  # in logs; the sums would cap a term far above it
+PAIRS = 1 << 15  # pairs of a box and a row that are worked on at once
+LARGEST_TERM = 100.0  # a box whose log bound is above this gets no polynomial, since the sums could be capped
 
 
 class Bounds(NamedTuple):
-    """For some boxes, in logs."""
+    """Bounds on the log of the direction function over some boxes."""
 
     uppers: Array
     found: float  # a value that the function reaches
@@ -34,7 +34,7 @@ class Direction:
         self._log_negligible = math.log(tol / 16 / len(log_scale))
 
     def bound(self, lows: Array, highs: Array, found: float) -> Bounds:
-        """No effort is spent to bring a bound below `found + tol`."""
+        """Bound log D over each box. A bound that is already below `found + tol` is not tightened."""
         enclosure, count = self._enclosure, len(self._log_scale)
         low, high = enclosure.tensor(lows), enclosure.tensor(highs)
         step, totals, centres = max(PAIRS // len(low), 1), [], []

@@ -83,7 +83,7 @@ def _log_marginal(enclosure: Enclosure, count: int, prior: DiscretePrior) -> Ten
 
 
 def _allowance(enclosure: Enclosure, deficit: Array, dimension: int) -> float:
-    """What rounding can hide of log sup D. Infinite also if the prior rules out a row."""
+    """The most that rounding can understate log sup D. It is infinite if the prior rules out a row."""
     if not np.isfinite(deficit).all():
         return math.inf
     # An error counts once in the marginals and once in the maxima, and interpolation magnifies it.

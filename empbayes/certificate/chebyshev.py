@@ -41,7 +41,7 @@ def maximum(values: Array, enough: float, precision: float) -> tuple[float, floa
         if pieces.size > MAX_NUMBERS:
             stack += np.array_split(pieces, 2)
             continue
-        is_linear, is_curved, bends = _terms(pieces.shape[1:])
+        is_linear, is_curved, curved_degrees = _terms(pieces.shape[1:])
         flat = pieces.reshape(len(pieces), -1)
         sizes = np.abs(flat)
         # Every Chebyshev polynomial lies within ±1, and the linear ones reach that together at a corner.
@@ -51,7 +51,7 @@ def maximum(values: Array, enough: float, precision: float) -> tuple[float, floa
         live = uppers > max(enough, found + precision)
         bound = max(bound, float(uppers.max(where=~live, initial=-math.inf)))
         if live.any():
-            axis = int((live @ (sizes @ bends)).argmax())
+            axis = int((live @ (sizes @ curved_degrees)).argmax())
             stack.append(_halved(pieces[live], 1 + axis, precision / (8 * ORDER * values.ndim)))
     # Dropping degrees has raised a piece by at most twice their size, an eighth of the precision in all.
     return found - precision / 4, bound

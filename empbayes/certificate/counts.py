@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 RHO = 5.0  # the sum of the Bernstein ellipse's semi-axes, in half-widths of the interval
 LOG_DECAY = math.log(4 / (RHO - 1)) - (ORDER - 1) * math.log(RHO)
-TINY = 1e-150  # stands for a rate of zero, where the formulas are 0 × infinity
+TINY = 1e-150  # replaces a rate of zero, where the formulas would give 0 × infinity
 
 
 class CountEnclosure(Enclosure):

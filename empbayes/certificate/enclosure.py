@@ -12,10 +12,10 @@ from empbayes.certificate.chebyshev import lattice
 from empbayes.kernels.block import bounded_exp
 from empbayes.numerics.box import Box
 
-Some: TypeAlias = slice | Tensor  # of the rows
+Some: TypeAlias = slice | Tensor  # a selection of the rows
 
 EPSILON = float(np.finfo(np.float64).eps)
-DEPTH = 40.0  # a row this far below its marginal, in logs, adds less than rounding does
+DEPTH = 40.0  # a log-likelihood this far below the row's log marginal adds less to D than rounding does
 
 
 class Enclosure(ABC):
@@ -44,7 +44,7 @@ class Enclosure(ABC):
 
     @abstractmethod
     def reach(self, deficit: Array) -> Box:
-        """A finite box. Moving a point toward it, axis by axis, costs no ratio more than exp(-DEPTH)."""
+        """A finite box to search. Clipping a point to it lowers no row's ratio by over exp(-DEPTH)."""
 
     @abstractmethod
     def rounding(self, deficit: Array) -> float:

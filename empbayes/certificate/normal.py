@@ -43,7 +43,7 @@ class DiagonalEnclosure(Enclosure):
         return (points[:, :, None] - self._y[..., rows]).mul_(self._inverse_se[..., rows])
 
     def _distances(self, low: Tensor, high: Tensor, rows: Some) -> Tensor:
-        """The least squares of those in each box."""
+        """The smallest squared residual in each box, along each axis."""
         y = self._y[..., rows]
         nearest = y.maximum(low[:, :, None]).minimum(high[:, :, None])
         return nearest.sub_(y).mul_(self._inverse_se[..., rows]).square_()
@@ -123,7 +123,7 @@ class CorrelatedEnclosure(DiagonalEnclosure):
         return _times(self._whitening[..., rows], self._scaled(points, rows)).square_().sum(dim=1) / -2
 
     def log_top(self, low: Tensor, high: Tensor, rows: Some) -> Tensor:
-        """The distance is no less than along any one axis, nor than its least parts along the directions."""
+        """Bound the distance from below along each axis and in the whitened directions; use the larger."""
         whitening, centre, half = self._centred(low, high, rows)
         padded = centre.abs().add_(half).mul_(16 * EPSILON).add_(half)  # a wide box would cancel otherwise
         parts = _times(whitening, centre).abs_().sub_(_times(whitening.abs(), padded)).clamp_(min=0)

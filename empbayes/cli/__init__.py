@@ -29,7 +29,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status. Without `argv` it is the process, and Ctrl-C ends that."""
+    """Run the command and return its exit status. Without `argv`, Ctrl-C ends the whole process."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a column's name may not exist in the console's encoding
     try:

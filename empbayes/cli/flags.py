@@ -59,11 +59,11 @@ def add_arguments(parser: argparse.ArgumentParser, learns: bool = True, **meanin
 
 
 def add_other_columns(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
-    """If the parser takes columns, take each flag that it lacks for one. The kernel is asked later."""
+    """Treat each unknown flag as a kernel's column. It is checked once the kernel is known."""
     if parser.get_default("columns") is None:
         return
     for flag in [found[1] for word in words if (found := re.match(r"(--\w[\w-]*)(=|$)", word))]:
-        with suppress(argparse.ArgumentError):  # it has this one
+        with suppress(argparse.ArgumentError):  # the flag is already defined
             hidden = argparse.SUPPRESS
             parser.add_argument(flag, action=_Column, dest=hidden, type=_names, nargs="?", help=hidden)
 

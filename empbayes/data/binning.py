@@ -8,7 +8,7 @@ from empbayes._base.arrays import Array, Index
 from empbayes.data.rows import Rows
 from empbayes.numerics.cells import cell_labels, cell_means, one_of_each, typical
 
-LEAST_SAVING = 2.5
+LEAST_SAVING = 2.5  # binning is worth its cost only if it divides the number of rows by this much
 
 
 def matching_points(table: Array, weights: Array, labels: Index) -> tuple[Array, Array]:
@@ -25,7 +25,7 @@ def matching_points(table: Array, weights: Array, labels: Index) -> tuple[Array,
     crowded = np.bincount(labels) > 2 * axes
     kept = np.flatnonzero(~crowded[labels])
     points, shares = [table[kept]], [weights[kept]]
-    # Under very uneven weights, a bin's skewness can throw a point of next to no weight far outside it.
+    # Under very uneven weights, skewness can put a point of almost no weight far outside its bin.
     reach = 2 * np.array([np.abs(each).max() for each in residuals])
     for axis, along in enumerate(residuals):
         square = along * along
@@ -65,7 +65,7 @@ def representatives(rows: Rows) -> Rows | None:
 def bin_keys(centres: Array, widths: Array, size: float) -> tuple[Array, Array]:
     """Whole-number coordinates of bins `size` widths across, and each row's place within its own."""
     unit = typical(widths)
-    # A log-likelihood bends about twice as fast in the log of the width as in the centre over the width.
+    # A log-likelihood changes about twice as fast with log(width) as with centre / width.
     scale = np.log(widths / unit) / (size / 2)
     position = (centres - centres[0]) / (size * unit * np.exp(np.rint(scale) * (size / 2)))
     exact = np.concatenate([position, scale + 0.5], axis=1) if len(scale) > 1 else position

@@ -6,7 +6,7 @@ from empbayes._base.arrays import Array
 from empbayes.data.rows import Rows
 from empbayes.numerics.cells import distinct_labels, one_of_each
 
-SAMPLE, PIECE, MOST_TALLIED = 2000, 50_000, 10_000
+SAMPLE, PIECE, MOST_TALLIED = 2000, 50_000, 10_000  # rows probed, rows tallied at once, and the top count
 
 
 def collapsed(rows: Rows) -> Rows:

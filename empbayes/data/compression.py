@@ -13,8 +13,8 @@ class Accuracy(Enum):
     """About how far the compressed rows' direction function may be from the true one."""
 
     COARSE = 1e-3  # good for a first solve, and for curvature
-    FINE = 1e-6  # its optimum is at most a step from the true one
-    EXACT = 1e-10  # it can take the rows' place
+    FINE = 1e-6  # the optimum on these rows is at most a step from the true one
+    EXACT = 1e-10  # these rows can replace the true ones
 
 
 @runtime_checkable
@@ -25,7 +25,7 @@ class Compresses(Protocol):
 
 
 def compress(rows: Rows, accuracy: Accuracy, kernel: object) -> Rows | None:
-    """None if that would not leave far fewer rows. Unless it is to be exact, the rows must be located."""
+    """Return far fewer rows, or None. Except for `EXACT`, the rows must have centres and widths."""
     if isinstance(kernel, Compresses):
         return kernel.compress(rows, accuracy)
     return representatives(rows) if accuracy is Accuracy.COARSE else None

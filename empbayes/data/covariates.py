@@ -40,7 +40,7 @@ class Covariates:
 
     @classmethod
     def check(cls, given: Any, rows: int | None, labels: Labels | None = None) -> Covariates:
-        """A single value stands for every row."""
+        """Read and check a user's covariates. A single value applies to every row."""
         parts, named = _split(given)
         if not parts:
             raise InputError("covariates has no columns. Give some, or leave it out.")
@@ -126,5 +126,5 @@ def _group(name: str, cells: list[Any]) -> Column:
 def _label(cell: Any) -> str:
     if cell is None or type(cell).__name__ == "NAType" or cell != cell:
         return MISSING
-    # A gap turns a column of whole numbers into floats, which must still name the same groups.
+    # A missing value turns a column of whole numbers into floats, which must still name the same groups.
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)

@@ -43,7 +43,7 @@ class Labels:
         return import_module("pandas").DataFrame(table, index=self.index)
 
     def check_order(self, name: str, values: Any) -> None:
-        """For another argument that describes the same rows."""
+        """Refuse another argument whose labels show the same rows or columns in another order."""
         other = Labels.of(values)
         self.check_columns(name, other)
         if self.index is None or other.index is None or self.index.equals(other.index):

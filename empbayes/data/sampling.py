@@ -12,8 +12,8 @@ from empbayes.numerics.cells import typical
 def sampled(rows: Rows, needs: Array, count: int, uniform: Array) -> Rows:
     """About `count` rows, a third chosen by their weight and precision, and the rest by their `needs`.
 
-    Each is weighted by its inverse chance. `uniform` has a draw for each row: with the same draws, similar
-    needs give nearly the same sample.
+    Each is weighted by its inverse inclusion probability. `uniform` has a draw for each row, so that
+    similar needs give nearly the same sample.
     """
     chances = np.zeros(len(rows))
     # The finest detail of a prior shows only in the most precise rows.
@@ -29,6 +29,6 @@ def sampled(rows: Rows, needs: Array, count: int, uniform: Array) -> Rows:
 
 
 def weighted_order(weights: Array, rng: np.random.Generator) -> Index:
-    """The order in which they come when drawn by their weights, without replacement."""
+    """The order in which rows are drawn, without replacement and with chances set by their weights."""
     with np.errstate(over="ignore"):
         return np.argsort(-weights / rng.exponential(size=len(weights)))

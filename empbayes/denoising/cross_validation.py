@@ -1,6 +1,6 @@
 """Choose among ways to learn a prior by the likelihood of rows that each has not seen.
 
-It is five-fold cross-validation that stops early: after each fold, a contender that can no longer beat the
+It is five-fold cross-validation that stops early: after each fold, a candidate that can no longer beat the
 leader by enough to matter drops out.
 """
 
@@ -12,12 +12,12 @@ import numpy as np
 from empbayes._base.arrays import Array, Index
 
 FOLDS = 5
-FEWEST_ROWS = 10
-ENOUGH_SCORED = 600  # rows of a vector; what these cannot tell apart differs little in squared error
-SURE = 2.5  # standard errors
-NEGLIGIBLE = 0.005  # nats a row
+FEWEST_ROWS = 10  # with fewer, a fold would hold under two rows, so the simplest candidate is taken
+ENOUGH_SCORED = 600  # held-out rows; priors that so many cannot tell apart differ little in squared error
+SURE = 2.5  # a candidate is dropped when it trails the leader by this many standard errors
+NEGLIGIBLE = 0.005  # nats a row; a more complex candidate stays only while it might gain this much
 
-# From rows to learn from and rows to score, the log-density of the latter; None if it has nothing to offer.
+# Maps training rows and test rows to the test rows' log-densities, or to None if it does not apply.
 Candidate: TypeAlias = Callable[[Index, Index], Array | None]
 
 
@@ -37,7 +37,7 @@ def cross_validate(
     most_rows: int = 5000,
     enough_rows: int = 5000,
 ) -> tuple[Score, ...]:
-    """The scores, the winner's first. List the simplest first: it wins ties, and must always offer.
+    """Return the scores, winner first. List the simplest candidate first: it wins ties, and must apply.
 
     At most `most_rows` take part, and no fold starts once `enough_rows` have been scored.
     """
@@ -52,10 +52,10 @@ def cross_validate(
         found = {name: candidates[name](train, test) for name in running}
         if index == 0:
             running = [name for name in running if found[name] is not None]
-        offered = [values for values in found.values() if values is not None]
+        available = [values for values in found.values() if values is not None]
         for name in running:
-            # With nothing to offer on this fold, a contender does as well as the simplest that has.
-            values = found[name] if found[name] is not None or not offered else offered[0]
+            # A candidate that does not apply on this fold gets the scores of the simplest that does.
+            values = found[name] if found[name] is not None or not available else available[0]
             table.add(name, np.zeros(len(test)) if values is None else values)
         leader = table.leader(running)
         running = [name for name in running if name == leader or table.may_win(name, leader, running)]
@@ -66,7 +66,7 @@ def cross_validate(
 
 
 class _Table:
-    """Each contender's held-out log-densities so far."""
+    """Each candidate's held-out log-densities so far."""
 
     def __init__(self, weights: Array) -> None:
         self.weights = weights
@@ -83,12 +83,12 @@ class _Table:
         return Score(name, float(mean), float(error), count)
 
     def leader(self, running: list[str]) -> str:
-        """The simplest that is within a standard error of the best."""
+        """The simplest candidate that is within one standard error of the best."""
         best = max(running, key=lambda name: self.score(name, running[0]).difference)
         scores = (self.score(name, best) for name in running)
         return next(score.name for score in scores if score.difference >= -score.error)
 
     def may_win(self, name: str, leader: str, running: list[str]) -> bool:
         score, simpler = self.score(name, leader), running.index(name) < running.index(leader)
-        # On few rows the standard error is itself unsure.
+        # With few rows the standard error is itself uncertain, so the margin is widened.
         return score.difference + SURE * (1 + 10 / score.rows) * score.error > (0 if simpler else NEGLIGIBLE)

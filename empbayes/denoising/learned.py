@@ -1,4 +1,4 @@
-"""Everything that `denoise` learns, and that new rows need. Once settled, it holds no rows."""
+"""Everything that `denoise` learns and new rows need. After `settled`, it holds no rows."""
 
 from __future__ import annotations
 
@@ -52,11 +52,11 @@ class Learned:
         return isinstance(self.nulls, PendingNulls) and not self.nulls.learned
 
     def settled(self) -> Learned:
-        """The same as plain data, with the null priors learned."""
+        """A copy with the null priors learned, so that it no longer refers to the rows."""
         return replace(self, nulls=self.null_priors)
 
     def posterior(self, data: Dataset, own: Prior | None = None) -> Posterior:
-        """`own` is the prior of these very rows, if they were learned from."""
+        """The posteriors of some rows. `own` overrides the prior for the rows that it was learned from."""
         posteriors = UnderPrior(
             self.prior.for_data(data) if own is None else own, data, self.device, self.threads
         )
@@ -64,7 +64,7 @@ class Learned:
             return Posterior(self, data, posteriors, None)
         if self.nulls is None:
             return Posterior(self, data, posteriors, Signs([posteriors], self.null, data.rows.weights))
-        # The null priors see neither side information nor other coordinates, so the main one may know better.
+        # The null priors ignore side information and other coordinates, so the main prior is consulted too.
         knows_more = isinstance(self.prior, ConditionalPrior) or len(self.null) > 2
         others: list[Callable[[Array], Array]] = [posteriors.sides] if knows_more else []
         if self.bands is not None:

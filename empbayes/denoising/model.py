@@ -1,4 +1,4 @@
-"""What a posterior knows apart from its rows, and so can bring to new ones."""
+"""The learned part of a posterior, which can be applied to new rows."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ class Applicable(Saveable):
 
     @property
     def prior(self) -> Prior:
-        """Behind the moments, intervals and draws."""
+        """The prior that gives the moments, intervals and draws."""
         return self.learned.prior
 
     @property
     def null_prior(self) -> Prior | tuple[Prior, ...] | None:
-        """Behind the sign and null figures: one for each coordinate of a vector."""
+        """The prior that gives the sign and null figures: one for each coordinate of a vector."""
         priors = self.learned.null_priors
         if priors is None:
             return None if self.learned.null is None else self.prior

@@ -1,4 +1,4 @@
-"""The cautious priors behind a vector's sign figures, learned only when one is first asked for."""
+"""The conservative null priors behind a vector's sign figures, which are learned on first use."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from empbayes.priors.base import Prior
 
 @dataclass
 class PendingNulls:
-    """It holds the fitted rows until then, and lets them go after."""
+    """Holds the fitted rows until the null priors are learned, and then releases them."""
 
     source: tuple[PriorFamily, Dataset] | None
     box: Box

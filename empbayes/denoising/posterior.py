@@ -38,7 +38,7 @@ class Posterior(Applicable, Plottable):
         return self.data.layout
 
     def without_rows(self) -> PosteriorModel:
-        """What was learned, alone: what `save` writes."""
+        """The learned model without its rows, which is what `save` writes."""
         if self._transforms:
             raise InputError(
                 "A transformed posterior cannot be saved, since its function is code. "
@@ -80,13 +80,13 @@ class Posterior(Applicable, Plottable):
 
     @cached_property
     def log_density(self) -> Array:
-        """Of each row's y under `prior`. On rows that it was not learned from, higher is better."""
+        """The log marginal density of each row's y under `prior`. On held-out rows, higher is better."""
         if not isinstance(self._posteriors, UnderPrior):
             raise InputError("log_density belongs to the posterior before its transform.")
         return frozen(self._posteriors.log_marginal())
 
     def quantile(self, level: Any) -> Array:
-        """For several levels, with a first axis for them."""
+        """Each row's posterior quantile. Several levels add a first axis."""
         levels, posteriors = as_floats("level", level), self._posteriors
         refuse(~((levels > 0) & (levels < 1)), "level", "is not between 0 and 1", "Give a chance.", levels)
         if not levels.size:
@@ -137,7 +137,7 @@ class Posterior(Applicable, Plottable):
         return np.broadcast_to(cuts, (posteriors.rows, *posteriors.shape)).reshape(posteriors.rows, -1)
 
     def sample(self, draws: int = 1, seed: int = 0) -> Array:
-        """(draws, *mean.shape)."""
+        """Draws from each row's posterior, of shape (draws, *mean.shape)."""
         check_count("draws", draws, 1)
         check_count("seed", seed, 0)
         posteriors = self._posteriors
@@ -171,7 +171,7 @@ class Posterior(Applicable, Plottable):
 
     @property
     def svalue(self) -> Array:
-        """The mean `lfsr` of this row and all that are surer."""
+        """The mean `lfsr` of this row and of all rows with a lower one."""
         return self._shaped(self._null.running_mean(self._null.lfsr))
 
     @property
@@ -181,7 +181,7 @@ class Posterior(Applicable, Plottable):
 
     @property
     def qvalue(self) -> Array:
-        """The mean `lfdr` of this row and all that are surer: an upper bound too."""
+        """The mean `lfdr` of this row and of all rows with a lower one. It is an upper bound too."""
         return self._shaped(self._exact_null.running_mean(self._null.lfdr))
 
     @property

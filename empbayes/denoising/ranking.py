@@ -14,7 +14,7 @@ MAX_DRAWS = 1_000_000
 
 
 def _batches(posteriors: Posteriors, draws: int, seed: int) -> Iterator[Array]:
-    """(rows, some draws, d)."""
+    """Yield posterior draws in batches of shape (rows, some draws, d)."""
     if draws > MAX_DRAWS:
         raise InputError(f"{draws:,} draws are over the limit of {MAX_DRAWS:,} for ranks.")
     step = max(1, NUMBERS_AT_ONCE // (posteriors.rows * int(np.prod(posteriors.shape))))
@@ -24,13 +24,13 @@ def _batches(posteriors: Posteriors, draws: int, seed: int) -> Iterator[Array]:
 
 
 def expected_ranks(posteriors: Posteriors, draws: int, seed: int) -> Array:
-    """Equal values share their ranks."""
+    """Each row's mean rank over the draws. Tied values get the average of their ranks."""
     total = sum(rankdata(-batch, axis=0).sum(axis=1) for batch in _batches(posteriors, draws, seed))
     return np.asarray(total / draws)
 
 
 def top_chances(posteriors: Posteriors, k: int, draws: int, seed: int) -> Array:
-    """Equal values share the places that are left."""
+    """Each row's chance of being in the top k. Tied values share the places that are left."""
     total = np.zeros((posteriors.rows, int(np.prod(posteriors.shape))))
     for batch in _batches(posteriors, draws, seed):
         bar = np.partition(batch, posteriors.rows - k, axis=0)[posteriors.rows - k]

@@ -14,9 +14,9 @@ from empbayes.priors.posteriors import Posteriors, UnderPrior
 
 
 class Signs:
-    """From one law for all the coordinates, or one for each, or a way to get them. Arrays are (rows, d).
+    """Takes joint posteriors, or those of each coordinate, or a function giving them. Arrays are (rows, d).
 
-    `others` give more opinions, as `Posteriors.sides` does. Each chance of being wrong is then the largest.
+    `others` are like `Posteriors.sides` under other priors. Each error rate is the largest under any of them.
     """
 
     def __init__(

@@ -33,10 +33,10 @@ from empbayes.priors.posteriors import UnderPrior
 from empbayes.solver.problem import Problem
 
 MOST_ROWS = 10_000  # in two dimensions or more; beyond it a smooth prior gains little
-MOST_FOR_ATOMS = 2000
-MOST_CELLS = 500
-FEW_SEEN = 20
-BLOCK_ROWS = 2500  # for quadrature
+MOST_FOR_ATOMS = 2000  # rows for the rough NPMLE in two dimensions or more; it only supplies starts
+MOST_CELLS = 500  # rows that fill more cells are precise enough to serve as their own prior
+FEW_SEEN = 20  # a coordinate that fewer rows have counts as rare
+BLOCK_ROWS = 2500  # rows in a block of quadrature, so that it fits in the cache
 
 
 class Survey:
@@ -50,18 +50,18 @@ class Survey:
     def another(
         self, kernel: Kernel, rows: Rows, box: Box, shape: tuple[int, ...], null: Array | None
     ) -> Survey:
-        """Of other rows, as part of the same job."""
+        """A survey of other rows, with the same device, generator and progress bar."""
         ours = self.problem
         return Survey(
             Problem(kernel, ours.objective, rows, box, ours.device, ours.rng), shape, null, self.bar
         )
 
     def on(self, rows: Rows) -> Survey:
-        """Of some of the rows."""
+        """A survey of some of the rows."""
         return self.another(self.problem.kernel, rows, self.problem.bounds, self.shape, self.null)
 
     def coordinate(self, axis: int) -> Survey:
-        """Of one coordinate, in the rows that have it."""
+        """A survey of one coordinate, in the rows that have it."""
         kernel, rows, seen = coordinate_of(self.problem.kernel, self.problem.rows, axis)
         box = self.problem.bounds
         if not seen.any():
@@ -70,7 +70,7 @@ class Survey:
         return self.another(kernel, rows.take(seen), Box(box.low[[axis]], box.high[[axis]]), (), null)
 
     def log_density(self, prior: Prior, rows: Rows) -> Array:
-        """Of other rows like these, under a prior."""
+        """The log marginal density, under a prior, of other rows with the same kernel."""
         data = Dataset(self.problem.kernel, rows, self.shape, np.ones(len(rows), bool), Labels())
         return UnderPrior(prior, data, self.problem.device).log_marginal()
 
@@ -118,7 +118,7 @@ class Survey:
         return torch.from_numpy(np.array(values)).to(self.problem.device)
 
     def convolve(self, means: Array, covs: Array, hint: Any = None) -> Convolved:
-        """`rows` against normals, (K, d) and (K, d, d), on the link's real line."""
+        """Convolve `rows` with normals, (K, d) and (K, d, d), on the link's real line."""
         blocks, parts = self._convolvers, (self._tensor(means), self._tensor(covs))
         if len(blocks) == 1:
             return blocks[0].convolve(*parts, hint)
@@ -193,14 +193,14 @@ class Survey:
 
     @property
     def defensive_components(self) -> tuple[Array, Array, Array]:
-        """The weights, centre and spreads of faint wide normals, by which a far row keeps its value."""
+        """The weights, centre and sds of faint wide normals, which keep an outlier from being shrunk."""
         centre, spread, _ = self.scales
         factors = np.array([3.0] if self.link.bent.all() else [4, 40, 4e3, 4e6])[:, None]
         spreads = np.where(self.link.bent, np.minimum(3 * spread, 2), factors * spread)
         return 0.05 / (self.count + 10) * (factors[0, 0] / factors[:, 0]) ** 3, centre, spreads
 
     def prior(self, weights: Array, means: Array, covs: Array) -> NormalMixturePrior:
-        """These components, and the guards."""
+        """The prior made of these components and the defensive ones."""
         faint, centre, spreads = self.defensive_components
         means = np.concatenate([means, np.tile(centre, (len(faint), 1))]).reshape(-1, *self.shape)
         covs = np.concatenate([covs, np.eye(self.dimension) * spreads[:, None] ** 2])
@@ -211,7 +211,7 @@ class Survey:
 
 
 def _informative(centres: Array, widths: Array, weights: Array) -> Mask:
-    """Rows far vaguer than the whole spread of the most precise ones show only their own noise."""
+    """Exclude rows whose error is far above the spread of the most precise rows: they show only noise."""
     limit = np.quantile(widths, 0.1, axis=0, weights=weights, method="inverted_cdf")
     precise = widths <= np.maximum(limit, np.sort(widths, axis=0)[:5].max(axis=0))
     spread = np.sqrt(centres.var(axis=0, where=precise) + (widths**2).mean(axis=0, where=precise))

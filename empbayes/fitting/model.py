@@ -87,7 +87,7 @@ class MixingModel(Part, ABC):
 
     @property
     def streams(self) -> bool:
-        """Whether it needs only a few passes over the rows, and nothing else of them."""
+        """Whether the model needs only a few passes over the rows, so that they can be streamed."""
         return self.bins_first and not self.objective.is_quadratic
 
     @staticmethod
@@ -235,7 +235,7 @@ class MixingModel(Part, ABC):
         return prior
 
     def _rough_fit(self, objective: str, problem: Problem) -> DiscretePrior:
-        """A few default steps on another objective."""
+        """A warm start from a few steps of the default backend on another objective."""
         model = MixingModel.from_config({"kernel": problem.kernel, "objective": objective, "max_iter": 8})
         other = Problem(
             problem.kernel, model.objective, problem.rows, problem.box, problem.device, problem.rng

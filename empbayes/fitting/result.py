@@ -72,11 +72,11 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
         )
 
     def without_rows(self) -> Fit:
-        """What `save` writes."""
+        """The fit without its rows and solver, which is what `save` writes."""
         return Fit(self.prior, self.log_likelihood, self.history, self.outline)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled memory map would be all its rows."""
+        """Streamed rows are left out, since pickling a memory map would copy all of it."""
         return vars(self.without_rows() if isinstance(self.rows, Source) else self)
 
     @property

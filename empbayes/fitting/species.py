@@ -16,7 +16,7 @@ from empbayes.priors.discrete import DiscretePrior
 
 
 class Sightings:
-    """Sums over the rows seen, each averaged over the prior of the seen."""
+    """Sums over the observed rows, with each term averaged over their fitted prior."""
 
     def __init__(self, data: Dataset, prior: DiscretePrior) -> None:
         kernel = data.kernel

@@ -32,8 +32,8 @@ class Kernel(Part, ABC):
     is_location: bool | None = None  # whether y is theta plus noise; None to have it tested
     smooth: bool | None = None  # whether the likelihood has neither kink nor jump; None to have it tested
     unimodal = False  # whether the likelihood only falls away from its mode, so far atoms can be skipped
-    log_concave = False  # whether it is so in the logarithm or logit of theta, which spares nodes
-    interpolates = False  # whether it is as smooth in theta as a normal bump of its width
+    log_concave = False  # whether it is log-concave in the log or logit of theta, so fewer nodes will do
+    interpolates = False  # whether it is as smooth in theta as a normal density of its width
 
     @staticmethod
     def from_distribution(
@@ -56,7 +56,7 @@ class Kernel(Part, ABC):
         return None
 
     def log_varying(self, y: Tensor, theta: Tensor, *args: Any, **columns: Any) -> Tensor:
-        """What `log_constant` leaves, from tensors that broadcast to (atoms, rows)."""
+        """`log_prob` minus `log_constant`, from tensors that broadcast to (atoms, rows)."""
         return by_atoms(self, y, theta, columns)
 
     def derivatives(self, y: Tensor, theta: Tensor, *args: Any, **columns: Any) -> Any:
@@ -109,7 +109,7 @@ class Kernel(Part, ABC):
 
 
 def by_atoms(kernel: Kernel, y: Tensor, theta: Tensor, columns: Mapping[str, Tensor]) -> Tensor:
-    """`log_prob` from tensors that broadcast to (atoms, rows), which is the order that the library works in."""
+    """Call `log_prob` on tensors that broadcast to (atoms, rows), the library's own order."""
     turned = {name: values.transpose(0, 1) if values.ndim else values for name, values in columns.items()}
     values = kernel.log_prob(y.transpose(0, 1), theta.transpose(0, 1), **turned)
     expected = y.shape[1], theta.shape[0]

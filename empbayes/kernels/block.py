@@ -16,8 +16,8 @@ from empbayes.numerics.box import Box
 LOG2_E = 1 / math.log(2)
 # Ratios are held within 2^±400: squares stay finite, and exp2 is many times slower where it underflows.
 LOG2_LIMIT = 400.0
-IMPOSSIBLE = -1e13  # stands for a log-likelihood of minus infinity, so that sums stay finite
-TILE_NUMBERS, WIDE_TILE = 1 << 18, 1 << 20
+IMPOSSIBLE = -1e13  # replaces a log-likelihood of minus infinity, so that sums stay finite
+TILE_NUMBERS, WIDE_TILE = 1 << 18, 1 << 20  # numbers worked on at once, so that they stay in the cache
 
 _SCRATCH = threading.local()
 
@@ -72,7 +72,7 @@ class Block(ABC):
         return bounded_exp(self.log_prob(points).sub_(log_divisor))
 
     def heights(self, points: Array, log_divisor: Tensor) -> Array:
-        """The ratios, summed over the rows by their shares."""
+        """The ratios' weighted sum over the rows: this block's part of the direction function."""
         sums = [self.ratios(points[tile], log_divisor) @ self.shares for tile in self.tiles(len(points))]
         return to_host(sums)
 

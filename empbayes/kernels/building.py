@@ -8,7 +8,7 @@ from empbayes.kernels.independent import Independent
 
 
 def as_kernel(spec: Any) -> Kernel:
-    """From a name, a table, a class, an instance, a function that returns a distribution, or a list of them."""
+    """Accept a name, table, class, instance, function that returns a distribution, or list of those."""
     if isinstance(spec, list | tuple):
         return Independent([as_kernel(each) for each in spec])
     found = spec if callable(spec) and not isinstance(spec, type) else registry.build("kernel", spec)

@@ -24,7 +24,7 @@ from empbayes.numerics.link import Link
 
 @runtime_checkable
 class Locates(Protocol):
-    """Without it, each row's mode is found by a numerical search."""
+    """The kernel knows each row's mode. Otherwise that is found by a numerical search."""
 
     def locate(self, rows: Rows) -> tuple[Array, Array] | None:
         """Each row's best theta, (rows, d), and its likelihood's width there. None if they are not known."""
@@ -32,7 +32,7 @@ class Locates(Protocol):
 
 @runtime_checkable
 class Separable(Protocol):
-    """Product priors, and a null for each coordinate, need it."""
+    """The kernel splits by coordinate, as product priors and a null for each coordinate need."""
 
     def coordinate(self, rows: Rows, axis: int) -> tuple[Kernel, Rows, Mask]:
         """One coordinate's own kernel and rows, and which of those rows have a likelihood."""
@@ -51,7 +51,7 @@ class NormalNoise(Protocol):
 
 @runtime_checkable
 class FastSums(Protocol):
-    """Without it, `log_prob` is called on every pair of a row and a point."""
+    """The kernel has its own `Block`. Otherwise `log_prob` is called on every pair of a row and a point."""
 
     def block(self, rows: Rows, device: torch.device) -> Block:
         """The rows on the device. Their weights are their shares of the whole."""
@@ -59,7 +59,7 @@ class FastSums(Protocol):
 
 @runtime_checkable
 class TransformsSums(Protocol):
-    """Without it, the direction function at a point costs a sum over the rows."""
+    """The kernel has a fast Gauss transform. Otherwise each point costs a sum over the rows."""
 
     def gauss_transform(
         self, blocks: Sequence[Block], log_divisors: Sequence[Tensor]
@@ -117,7 +117,8 @@ def known_locations(kernel: Kernel, rows: Rows) -> tuple[Array, Array] | None:
 def coordinate_of(kernel: Kernel, rows: Rows, axis: int) -> tuple[Kernel, Rows, Mask]:
     if not isinstance(kernel, Separable):
         raise InputError(
-            "This kernel cannot take theta one coordinate at a time, as an exact null and a product prior need."
+            "This kernel cannot take theta one coordinate at a time, "
+            "as an exact null and a product prior need."
         )
     return kernel.coordinate(rows, axis)
 

@@ -14,7 +14,7 @@ from empbayes._base.arrays import Array, Mask, check_flag, refuse
 from empbayes.data.rows import Rows
 from empbayes.kernels.scalar import ScalarKernel
 
-MODEST_COUNT = 1e4
+MODEST_COUNT = 1e4  # below it, the plain Poisson formula loses few digits to cancellation
 
 
 class CountKernel(ScalarKernel):
@@ -25,7 +25,7 @@ class CountKernel(ScalarKernel):
 
     support: Any = constraints.nonnegative
     discrete = True
-    effort: str  # the column that says how hard each row was looked at
+    effort: str  # the column of sampling effort, such as exposure or trials
 
     def __init__(self, truncated: bool = False) -> None:
         check_flag("truncated", truncated)
@@ -46,11 +46,11 @@ class CountKernel(ScalarKernel):
 
     @abstractmethod
     def variance(self, mean: Array, *args: Any, **columns: Any) -> Array:
-        """Of a count with this mean."""
+        """The variance of a count with this mean."""
 
     @abstractmethod
     def draw(self, theta: Array, rng: np.random.Generator, *args: Any, **columns: Any) -> Any:
-        """Untruncated counts."""
+        """Draw counts without the truncation."""
 
     def log_growth(
         self, y: Tensor, low: Tensor, high: Tensor, v: Tensor, *args: Any, **columns: Any
@@ -91,7 +91,7 @@ class CountKernel(ScalarKernel):
 
     def locate(self, rows: Rows) -> tuple[Array, Array]:
         effort = rows.columns[self.effort]
-        # A lone sighting is best explained by the limit of a vanishing rate.
+        # Under truncation, the likelihood of a count of one is highest as the rate goes to zero.
         y = np.where(rows.y == 1, 0, rows.y) if self.truncated else rows.y
         width = np.sqrt(np.minimum(self.variance(y, **rows.columns), (y / 2) ** 2 + y) + 1)
         return (y / effort)[:, None], (width / effort)[:, None]
@@ -172,6 +172,6 @@ def power_growth(power: Tensor, x: Tensor, v: Tensor) -> Tensor:
 
 
 def poisson_peak(count: Tensor) -> Tensor:
-    """That highest value."""
+    """The Poisson log-probability of a count when its mean equals that count."""
     series = -0.5 * torch.log(2 * np.pi * count.clamp(min=1)) - 1 / (12 * count.clamp(min=1))
     return torch.where(count > 1000, series, torch.xlogy(count, count) - count - torch.lgamma(count + 1))

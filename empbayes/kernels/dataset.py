@@ -34,7 +34,7 @@ class Layout:
     covariates: bool
 
     def check_like(self, new: Layout) -> None:
-        """Refuse new rows that are probably described otherwise than these were."""
+        """Refuse new rows whose columns do not match those of the fitted rows."""
         Labels(columns=self.names).check_columns("y", Labels(columns=new.names))
         for name in sorted({*self.given} - {*new.given, "se", "cov", "corr"}):
             raise InputError(f"The fitted rows had {name}, so new rows need it too.")

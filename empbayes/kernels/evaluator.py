@@ -1,4 +1,4 @@
-"""Call a kernel's log-density on some rows, with the shapes and the guards that it needs."""
+"""Call a kernel's log-density on some rows, in the shapes that it expects, and check the result."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from empbayes.numerics.box import inset
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
 
-TINY = 1e-100
+TINY = 1e-100  # how far inside its support a theta on the edge is evaluated
 
 
 class KernelFault(InputError):
@@ -64,11 +64,11 @@ class Evaluator:
         return values if self.constant is None else values + self.constant
 
     def total(self, theta: Array) -> Array:
-        """The same on the host."""
+        """The whole log-density, as an array on the host."""
         return self.log_prob(self._theta(theta)).detach().cpu().numpy()
 
     def derivatives(self, theta: Array, second: bool) -> tuple[Tensor, list[Tensor], Any]:
-        """The same with its gradient and, if asked, its Hessian, as lists by coordinate."""
+        """`varying` with its gradient and, if `second`, its Hessian, as lists by coordinate."""
         point = self._theta(theta)
         given = self._kernel.derivatives(self._y, point, **self._columns)
         if given is not None:

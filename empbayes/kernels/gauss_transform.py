@@ -1,4 +1,4 @@
-"""The ratios of many blocks, summed over their rows once and then cheap to read anywhere."""
+"""The fast Gauss transform: many blocks' likelihood ratios, summed once and then cheap to evaluate."""
 
 from abc import ABC, abstractmethod
 
@@ -8,8 +8,8 @@ from empbayes.numerics.box import Box
 
 
 class GaussTransform(ABC):
-    members: frozenset[Block]  # the blocks that it stands for
-    box: Box  # and where
+    members: frozenset[Block]  # the blocks that it sums
+    box: Box  # the region in which it is valid
 
     @abstractmethod
     def heights(self, points: Array) -> Array:
@@ -21,4 +21,4 @@ class GaussTransform(ABC):
 
     @abstractmethod
     def local_maxima(self, least: float) -> Array:
-        """Points near the local maxima above `least`, of the heights of all the blocks, members or not."""
+        """Points near the local maxima above `least` of the sum over all blocks, members or not."""

@@ -28,7 +28,7 @@ MOST_MULTIPLIED = 5  # and up to here they are multiplied faster too
 
 
 class Convolution(ABC):
-    """Every pair of a component and a row."""
+    """The Gaussian convolution of every pair of a component and a row."""
 
     log_marginal: Tensor  # (K, n), plus the log weights if they were given
     score: Tensor  # (K, n, d)
@@ -36,11 +36,11 @@ class Convolution(ABC):
     @property
     @abstractmethod
     def means(self) -> Tensor:
-        """(K, n, d), of the posteriors."""
+        """The posterior means, (K, n, d)."""
 
     @abstractmethod
     def variances(self) -> Tensor:
-        """(K, n or 1, d), of the posteriors."""
+        """The posterior variances, (K, n or 1, d)."""
 
     @abstractmethod
     def root(self) -> tuple[Tensor, Tensor]:
@@ -62,7 +62,7 @@ def convolved(
     factors: Tensor,
     log_weights: Tensor | None = None,
 ) -> Convolution:
-    """For components given as (K, d), (K, d) and (K, d, r)."""
+    """Convolve the rows with components given as (K, d), (K, d) and (K, d, r)."""
     if rows.covs is None:
         return LowRank(rows, means[:, None], variances[:, None], factors, log_weights)
     return Dense(
@@ -78,7 +78,7 @@ def pair_cost(rows: NormalLikelihood, rank: int) -> int:
 def log_normal(
     lags: Tensor, variances: Tensor, seen: Tensor | None, offset: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """For each coordinate on its own: `offset` + log N(lag; 0, variance) √(2π), the score and the precision."""
+    """By coordinate: `offset` + log(√(2π) N(lag; 0, variance)), the score and the precision."""
     precision, log_variances = _precision(variances, seen)
     score = precision * lags
     return (
@@ -89,7 +89,7 @@ def log_normal(
 
 
 def _precision(variances: Tensor, seen: Tensor | None) -> tuple[Tensor, Tensor]:
-    """With the log variances. Both are zero where a value is not seen."""
+    """The precisions and the log variances. Both are zero where a value is not seen."""
     if seen is None:
         return variances.reciprocal(), variances.log()
     return seen / variances, variances.log() * seen
@@ -104,7 +104,7 @@ def inverted(covs: Tensor) -> tuple[Tensor, Tensor]:
     scales = covs.diagonal(dim1=-2, dim2=-1).rsqrt()
     unit = covs * scales[..., None] * scales[..., None, :]
     unit.diagonal(dim1=-2, dim2=-1).add_(JITTER)
-    # A noise that is being learned may pass through wild values, which must cost a step and not the run.
+    # Learned noise may take extreme values. Returning NaN then loses one step, and not the whole run.
     lower, failed = torch.linalg.cholesky_ex(unit, check_errors=not unit.requires_grad)
     lower = lower.masked_fill(failed[..., None, None] > 0, math.nan) if unit.requires_grad else lower
     half = torch.linalg.solve_triangular(lower, torch.diag_embed(scales), upper=False)
@@ -112,7 +112,7 @@ def inverted(covs: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def inverted_where_seen(covs: Tensor, seen: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Of the rows and columns that are seen, with zeros elsewhere."""
+    """`inverted` on the rows and columns that are seen, with zeros elsewhere."""
     if seen is None:
         return inverted(covs)
     both = seen[..., None] * seen[..., None, :]
@@ -132,7 +132,7 @@ def times(factors: Tensor, vectors: Tensor) -> Tensor:
 
 
 def _dot(lags: Tensor, score: Tensor) -> Tensor:
-    """Over the coordinates. `lags` is overwritten unless autograd needs it, as fresh memory is slow."""
+    """Sum over the coordinates. To save memory, `lags` is overwritten unless autograd needs it."""
     return (lags * score if score.requires_grad else lags.mul_(score)).sum(dim=-1)
 
 
@@ -254,7 +254,7 @@ class Dense(Convolution):
         return self._centres + times(self._prior, self.score)
 
     def covs(self) -> Tensor:
-        """Of the posteriors. As Σ V⁻¹ S, nothing cancels when either of Σ and S is much the wider."""
+        """The posterior covariances, as Σ V⁻¹ S, so that nothing cancels if Σ or S is much the wider."""
         prior, noise, unseen = self._prior, self._rows.covariances, None
         if self._rows.mask is not None:
             unseen = prior * (1 - self._rows.seen[:, None])

@@ -27,13 +27,13 @@ from empbayes.numerics.link import Link
 
 
 def likelihood_of(kernel: Kernel, rows: Rows, device: torch.device, seen: Mask | None = None) -> Likelihood:
-    """Of checked rows. A row that is not `seen` says nothing."""
+    """The likelihood of checked rows. It is flat for a row that is not `seen`."""
     form = NormalLikelihood.of if isinstance(kernel, NormalNoise) else CheckedLikelihood
     return form(kernel, rows, device, seen)
 
 
 def likelihood_of_tensors(kernel: Kernel, y: Tensor, columns: Mapping[str, Tensor]) -> Likelihood:
-    """Of rows as a user names them. Each column is a number, or has a first axis for the rows."""
+    """The likelihood of a user's tensors. Each column is a number, or has a first axis for the rows."""
     if isinstance(kernel, NormalNoise):
         return NormalLikelihood.of_tensors(y, columns)
     # Counts and quadrature cancel large numbers, which float32 cannot.
@@ -41,7 +41,7 @@ def likelihood_of_tensors(kernel: Kernel, y: Tensor, columns: Mapping[str, Tenso
 
 
 def as_arrays(kernel: Kernel, columns: Mapping[str, Tensor]) -> dict[str, Array]:
-    """Such columns as `Kernel.check` takes them. A shared covariance goes once, to be factored once."""
+    """Convert tensor columns for `Kernel.check`. A shared covariance is kept once, to be factored once."""
     return {
         name: (values[0] if _is_shared_matrix(kernel, values) else values)
         .detach()
@@ -70,7 +70,7 @@ class KernelLikelihood(Likelihood):
         return Link(self._kernel.theta_box(self.dimension))
 
     def _inside(self, theta: Tensor) -> Tensor:
-        """In theta's own shape. Many densities are undefined on the edge of their support, so it is a limit."""
+        """Reshape theta, and move it just off the edge of the support, where many densities are undefined."""
         if not self.link.is_identity:
             box = inset(self.link.box, TINY)
             theta = theta.clamp(theta.new_tensor(box.low), theta.new_tensor(box.high))
@@ -142,8 +142,8 @@ class TensorLikelihood(KernelLikelihood):
     def coordinate(self, axis: int) -> Likelihood:
         if not isinstance(kernel := self._kernel, Independent):
             raise InputError(
-                "Under this kernel a product of priors has no marginal in closed form. Give a list of kernels, "
-                'one for each coordinate, or learn another family, such as prior="normal".'
+                "Under this kernel a product of priors has no marginal in closed form. Give a list of "
+                'kernels, one for each coordinate, or learn another family, such as prior="normal".'
             )
         return likelihood_of_tensors(
             kernel.parts[axis], self._y[:, axis], kernel.columns_of(axis, self._columns)

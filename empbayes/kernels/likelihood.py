@@ -19,7 +19,7 @@ class Convolved(NamedTuple):
     log_marginal: Tensor  # (K, n)
     score: Tensor  # (d, K, n): its gradient in the component's mean
     information: Tensor  # (d, d, K, n): minus its Hessian
-    hint: Any = None  # a head start for the same components, a little moved
+    hint: Any = None  # a warm start for the next call, on components that have moved a little
 
 
 class Convolver(Protocol):
@@ -32,14 +32,14 @@ class Convolver(Protocol):
         """(K, n): each component's log weight plus each row's log marginal under it. It is differentiable."""
 
     def convolve(self, means: Tensor, covs: Tensor, hint: Any = None) -> Convolved:
-        """For learning the components: with derivatives, and as roughly as that allows."""
+        """The log marginals with their derivatives, only as accurately as learning the components needs."""
 
     def posteriors(self, means: Tensor, covs: Tensor, log_weights: Tensor, points: int = 0) -> RowMixtures:
         """Bayes' rule for the mixture of the components."""
 
 
 class Likelihood(ABC):
-    """Theta comes as tensors with the coordinates on the last axis, and results have the rows on theirs."""
+    """Theta has its coordinates on the last axis. Results have the rows on the last axis."""
 
     dimension: int
     device: torch.device
@@ -61,7 +61,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def bumps(self, link: Link) -> tuple[Array, Array]:
-        """The centres and widths of normals near the likelihoods, on a link's real line. (n, d) each."""
+        """The means and sds, (n, d) each, of normal approximations to the likelihoods on a link's line."""
 
     @abstractmethod
     def take(self, index: Index) -> Likelihood:

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
 
 CHUNK = 8192
-SWEEPS = 8
+SWEEPS = 8  # the most rounds of coordinate ascent for a vector theta
 MAX_RUNGS = 100_000
-# From the origin or a wall: half decades around one, and coarser out to any physical unit.
+# Trial distances from zero or a bound: half decades near one, and coarser out to any physical unit.
 RUNGS = 10.0 ** np.unique(
     np.concatenate([np.arange(-4, 4, 0.5), np.arange(-12, 12, 1.0), np.arange(-60, 61, 4.0)])
 )
-FLAT, TIE = 1e-9, 1e-13
+FLAT, TIE = 1e-9, 1e-13  # differences in log-likelihood that count as flat, and as rounding
 ASK_BOUNDS = "Give bounds=(low, high) for theta."
 
 Profile = Callable[[Array], Array]  # (points, 1 or rows) values of one coordinate, to (points, rows)
@@ -100,7 +100,7 @@ def _locate(kernel: Kernel, rows: Rows, box: Box, device: torch.device) -> tuple
 
 
 def _ladder(low: float, high: float, resolution: float | None) -> Array:
-    """Points at every scale, from zero and from each wall, and evenly between two walls."""
+    """Trial points at every scale from zero and from each bound, and evenly spaced between two bounds."""
     parts = [RUNGS, -RUNGS, low + RUNGS, high - RUNGS, np.array([0, low, high])]
     if math.isfinite(high - low):
         count = 64 if resolution is None else max((high - low) / resolution, 64)
@@ -116,10 +116,10 @@ def _ladder(low: float, high: float, resolution: float | None) -> Array:
 def _maximise(
     along: Profile, ladder: Array, guess: Array, walls: tuple[float, float]
 ) -> tuple[Array, Array, dict[tuple[str, str], Mask]]:
-    """The best rung or guess, refined by golden sections. On a plateau it keeps to the upper end."""
+    """Refine the best trial point or guess by golden-section search. On a plateau, take the upper end."""
     best, centre = along(guess[None])[0], guess.copy()
     ends = along(ladder[[0, -1], None])
-    worst, summits, recent = best.copy(), np.zeros(len(best), int), ends[:0]
+    worst, modes, recent = best.copy(), np.zeros(len(best), int), ends[:0]
     for start in range(0, len(ladder), 32):
         values = along(ladder[start : start + 32, None])
         top = values.max(axis=0)
@@ -127,7 +127,7 @@ def _maximise(
         centre = np.where((top > best + TIE) | ((top > best - TIE) & (rung > centre)), rung, centre)
         best, worst = np.maximum(best, top), np.minimum(worst, values.min(axis=0))
         recent = np.concatenate([recent[-2:], values])
-        summits += (recent[1:-1] > np.maximum(recent[2:], recent[:-2]) + 1e-3).sum(axis=0)
+        modes += (recent[1:-1] > np.maximum(recent[2:], recent[:-2]) + 1e-3).sum(axis=0)
 
     left = ladder[np.maximum(np.searchsorted(ladder, centre) - 1, 0)]
     right = ladder[np.minimum(np.searchsorted(ladder, centre, "right"), len(ladder) - 1)]
@@ -147,7 +147,7 @@ def _maximise(
         centre, best = np.where(better, probe, centre), np.maximum(value, best)
 
     informative, open_ends = worst < best - FLAT, np.isinf(walls)
-    # A likelihood that still soars in the last step to a wall has no maximum there.
+    # A likelihood that still rises steeply in the last step to a bound has no maximum there.
     soaring = (ends > along(ladder[[1, -2], None]) + 10) & (ends >= best)
     faults = {
         (
@@ -157,13 +157,13 @@ def _maximise(
         ("has a likelihood that grows without limit", ASK_BOUNDS): (best == np.inf) | soaring.any(axis=0),
         ("is best explained by an infinite theta", ASK_BOUNDS): informative
         & (ends[open_ends] >= best - FLAT).any(axis=0),
-        ("has a likelihood that repeats as theta grows", ASK_BOUNDS): (summits > 6) & open_ends.any(),
+        ("has a likelihood that repeats as theta grows", ASK_BOUNDS): (modes > 6) & open_ends.any(),
     }
     return centre, best, faults
 
 
 def _width(along: Profile, centre: Array, best: Array, walls: tuple[float, float]) -> Array:
-    """How far it is to a fall of one half, by bisection in the logarithm. Infinite for a flat row."""
+    """The distance over which the log-likelihood falls by ½, by bisection. Infinite for a flat row."""
     sides = np.array([[-1.0], [1.0]])
     low, high = np.full((2, len(centre)), -230.0), np.full((2, len(centre)), 230.0)
     for _ in range(13):

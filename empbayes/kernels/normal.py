@@ -25,12 +25,12 @@ from empbayes.kernels.scalar import SE_RANGE
 from empbayes.numerics.link import Link
 from empbayes.numerics.row_mixtures import RowMixtures
 
-EXACT = SE_RANGE[0] ** 2  # the variance that stands for an error of zero
+EXACT = SE_RANGE[0] ** 2  # the variance that represents an error of zero
 
 
 @dataclass(frozen=True)
 class NormalLikelihood(Likelihood):
-    """What describes the noise has one row if all rows share it."""
+    """Each field that describes the noise has a single row if all rows share it."""
 
     y: Tensor  # (n, d)
     variances: Tensor  # (n or 1, d), and one where a value is not seen
@@ -38,13 +38,13 @@ class NormalLikelihood(Likelihood):
     covs: Tensor | None = None  # (n or 1, d, d), if the errors are correlated
     given_weights: Tensor | None = None
     log_jacobian: Tensor | None = None  # (n or 1,), if y has been rescaled
-    source: tuple[Kernel, Rows] | None = None  # the checked rows, if these are just those
+    source: tuple[Kernel, Rows] | None = None  # the checked rows, unless these were derived from them
 
     @classmethod
     def of(
         cls, kernel: Kernel, rows: Rows, device: torch.device, seen: Mask | None = None
     ) -> NormalLikelihood:
-        """From checked rows. A row that is not `seen` says nothing."""
+        """Build it from checked rows. The likelihood is flat for a row that is not `seen`."""
         assert isinstance(kernel, NormalNoise)
         y, (se, corr) = rows.y, kernel.normal_noise(rows)
         if rows.known is not None:
@@ -89,7 +89,7 @@ class NormalLikelihood(Likelihood):
 
     @classmethod
     def blank(cls, rows: int, dimension: int, device: torch.device) -> NormalLikelihood:
-        """Rows that say nothing. Their posterior is the prior."""
+        """Rows with a flat likelihood, whose posterior is the prior."""
         zeros = torch.zeros(1, dimension, dtype=torch.float64, device=device)
         return cls(zeros.expand(rows, -1), zeros + 1, zeros)
 
@@ -153,7 +153,7 @@ class NormalLikelihood(Likelihood):
         return self._mapped(lambda values: values[index] if len(values) == len(self) else values)
 
     def weighted(self, shares: Tensor) -> NormalLikelihood:
-        """The rows that have more than a trace of these shares, with their weights scaled by them."""
+        """Scale the weights by these shares, and drop the rows whose share is negligible."""
         return replace(self, given_weights=self.weights * shares).take(shares >= 0.003 * shares.max())
 
     def pieces(self, numbers_per_row: int) -> list[NormalLikelihood]:

@@ -40,7 +40,7 @@ class PairwiseBlock(Block):
     def log_prob(self, points: Array) -> Tensor:
         tiles = [self._log_prob(points[tile, None]) for tile in self.tiles(len(points))]
         values, support = tiles[0] if len(tiles) == 1 else torch.cat(tiles), self._evaluator.support
-        # The edge of the support is evaluated just inside it. A likelihood still plunging there is zero.
+        # The support's edge is evaluated just inside it. A likelihood still falling steeply there is zero.
         edge = np.flatnonzero(((points == support.low) | (points == support.high)).any(axis=1))
         if len(edge):
             further_in = inset(support, 1e-60 + 1e-13 * np.abs(points[edge])).clip(points[edge])
@@ -98,7 +98,7 @@ class PairwiseBlock(Block):
     def _sums(self, points: Array, log_divisor: Tensor) -> Tensor:
         varying, scores, curvatures = self._evaluator.derivatives(points[:, None], second=True)
         terms = self._ratios(points[:, None], varying, log_divisor)
-        # A ratio at its floor stands for zero, however wild the derivatives are out in that tail.
+        # A ratio at its floor counts as zero, however large its derivatives are so far in the tail.
         real = torch.threshold(terms, 1e-120, 0.0)
 
         def total(values: Tensor) -> Tensor:

@@ -25,14 +25,14 @@ from empbayes.numerics.row_mixtures import RowMixtures
 from empbayes.numerics.sums import log_sum
 
 MAX_DIMENSION = 3  # the nodes grow as a power of the dimension
-ADAPTATIONS = 8
+ADAPTATIONS = 8  # the most times that the nodes are placed for one integral
 DRIFT = 0.1  # in posterior sds; while learning, nodes that are off by less are kept
-# On a line, the nodes and their reach before sinh: for learning, for that under a kink, and for posteriors.
+# On a line, the number of nodes and their range before sinh: for learning, for kinks, and for posteriors.
 ROUGH_LINE, KINKED_LINE, FINE_LINE = (15, 2.8), (39, 2.85), (59, 2.9)
-ROUGH_NODES, FINE_NODES = 4, {2: 7, 3: 5}  # the same along each axis, in more dimensions
+ROUGH_NODES, FINE_NODES = 4, {2: 7, 3: 5}  # nodes along each axis in more dimensions, for the same uses
 MARGINAL_RULES = {1: (49, 3.4), 2: (17, 2.6), 3: (11, 2.3)}  # gradients need the tails
-OVERFLOWN = -1e30  # a log-likelihood
-WIDEST_SINGLE = 3.0  # sd; under a wider normal a count of zero makes a wall, which only panels resolve
+OVERFLOWN = -1e30  # a log-likelihood below this has overflowed
+WIDEST_SINGLE = 3.0  # sd; under a wider normal a zero count gives a sharp edge, which only panels resolve
 # Where panels end, in standard deviations to each side of a peak.
 COMPONENT_EDGES = 1.5, 3, 5, 8
 POSTERIOR_EDGES = 1, 2, 3.5, 5.5, 9, 16, 30
@@ -48,7 +48,7 @@ class Nodes(NamedTuple):
 
 
 class Integrals(NamedTuple):
-    """Of each pair's posterior, with the rows on the last axis."""
+    """Integrals of each pair's posterior, with the rows on the last axis."""
 
     log_marginal: Tensor
     mean: Tensor
@@ -67,7 +67,7 @@ class Quadrature:
     def __init__(
         self, likelihood: Likelihood, link: Link, frame: tuple[Tensor, Tensor] | None = None
     ) -> None:
-        """`frame` is a location and a scale, (n or 1, d), that move and stretch the components for each row."""
+        """`frame` is a location and a scale, (n or 1, d), applied to the components for each row."""
         self._likelihood, self._link, self._dimension = likelihood, link, likelihood.dimension
         self._frame = frame and tuple(part.T[:, None] for part in frame)
 
@@ -142,7 +142,7 @@ class Quadrature:
 
     @torch.no_grad()
     def _adapted(self, means: Tensor, covs: Tensor, hint: Any = None) -> tuple[Integrals, Nodes]:
-        """By the learning rule. The hint is an earlier result: only rows that have drifted get new nodes."""
+        """Integrate by the rough rule. Given an earlier result as `hint`, only drifted rows get new nodes."""
         rule = self._rule(ROUGH_LINE if self._likelihood.is_smooth else KINKED_LINE, ROUGH_NODES)
         if hint is None:
             return self._integrate(means, covs, self._placed(*self._first_guess(means, covs), rule), rule)
@@ -230,7 +230,7 @@ class Quadrature:
             log_marginal, mean, cov = found[:3]
         if self._dimension > 1:
             return log_marginal + log_weights, mean, cov
-        # On a line each node is kept as a narrow normal, drawn in so that the variance stays right.
+        # On a line each node becomes a narrow normal, moved toward the mean to preserve the variance.
         squares = (0.55 * math.sqrt(2 * math.pi) * rule.log_volumes.exp()) ** 2
         factor, total = nodes.factor[0, 0], found.shares.sum(dim=0)
         room = cov[0, 0] * total / (factor**2 * torch.tensordot(squares, found.shares, 1))
@@ -247,7 +247,7 @@ def _squares(lags: Tensor, inverse: Tensor) -> Tensor:
 
 
 def _points(centre: Tensor, factor: Tensor, z: Tensor) -> Tensor:
-    """(d, Q, K, n)."""
+    """The nodes centre + factor z, of shape (d, Q, K, n)."""
     return matrices.apply(factor[:, :, None], z[:, :, None, None]).add_(centre[:, None])
 
 
@@ -271,11 +271,11 @@ def _integrals(nodes: Nodes, means: Tensor, inverse: Tensor, log_det: Tensor, ru
     log_marginal -= 0.5 * (matrices.apply(slope[None], lag)[0] + log_det)
 
     variances = spread.diagonal().movedim(-1, 0)
-    # At one, the nodes are a whole sd off, or their variance is wrong by a factor of 2.5.
+    # `off` is one when the nodes are a whole sd away, or their variance is wrong by a factor of 2.5.
     off = torch.maximum(shift.abs(), (torch.maximum(variances, 1 / variances.abs()) - 1) / 1.5).amax(dim=0)
     behind = log_marginal.amax(dim=0) - log_marginal
     misfit, drifted = ((off > 1) & (behind < 12)).any(dim=0), ((off > DRIFT) & (behind < 30)).any(dim=0)
-    # Nodes that all but one miss the posterior say only which way to go.
+    # If one node takes all the mass, the variance is near zero. The floor keeps the next nodes apart.
     variances.clamp_(min=0.02)
     cov = matrices.product(matrices.product(factor, spread), turned)
     mean = centre + matrices.apply(factor, shift)
@@ -283,7 +283,7 @@ def _integrals(nodes: Nodes, means: Tensor, inverse: Tensor, log_det: Tensor, ru
 
 
 def _few(wanted: Tensor) -> Tensor | None:
-    """The places of these rows; None if picking them out would cost more than taking all."""
+    """The indices of the wanted rows, or None if selecting them would cost more than taking all."""
     some = torch.nonzero(wanted)[:, 0]
     return some if len(some) < len(wanted) / 2 - 20 else None
 

@@ -31,7 +31,7 @@ def sinh_rule(dimension: int, count: int, reach: float, device: torch.device) ->
 
 @cache
 def hermite_rule(dimension: int, count: int, device: torch.device) -> Rule:
-    """Gauss–Hermite's, which needs the fewest nodes where the density is nearly normal."""
+    """The Gauss–Hermite rule, which needs the fewest nodes where the density is nearly normal."""
     nodes, shares = np.polynomial.hermite_e.hermegauss(count)
     return _product(nodes, np.log(shares / shares.sum()) + nodes**2 / 2, dimension, device)
 

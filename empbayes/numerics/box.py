@@ -56,7 +56,7 @@ class Box:
         return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
 
     def toward(self, points: Array, moves: Array) -> Array:
-        """Each point moved as far as it can go: up to the first new wall, and along any that it is on."""
+        """Move each point until it meets a new bound, sliding along any bound that it is already on."""
         if not self.limits_anything:
             return points + moves
         room = np.where(moves > 0, self.high, self.low) - points
@@ -71,7 +71,7 @@ class Box:
 
 
 def inset(box: Box, margin: float | Array) -> Box:
-    """The box drawn in by the margin, and by at least one floating-point number."""
+    """Shrink the box by the margin, and by at least one floating-point number."""
     low = np.where(np.isinf(box.low), box.low, np.maximum(box.low + margin, np.nextafter(box.low, np.inf)))
     high = np.where(
         np.isinf(box.high), box.high, np.minimum(box.high - margin, np.nextafter(box.high, -np.inf))

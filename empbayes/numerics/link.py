@@ -12,7 +12,7 @@ from empbayes._base.arrays import Array, Mask
 from empbayes.numerics.box import Box
 
 WALL = 800.0  # far enough out that the map gives the end of the support exactly
-LARGEST = 230.0
+LARGEST = 230.0  # the cap on a logarithm, so that theta stays below about 1e100
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Link:
         return high - (-u).clamp(max=LARGEST).exp() if low == -np.inf else low + (high - low) * u.sigmoid()
 
     def theta(self, u: Tensor) -> Tensor:
-        """With the coordinates on the first axis."""
+        """Map u to theta, with the coordinates on the first axis."""
         if not self.bent.any():
             return u
         return self.along(0, u) if len(u) == 1 else torch.stack([self.along(*pair) for pair in enumerate(u)])
@@ -70,11 +70,11 @@ class Link:
         return torch.stack(lines), -sum(stretches[1:], stretches[0])
 
     def values(self, u: Array) -> Array:
-        """With the coordinates on the last axis."""
+        """Map an array of u to theta, with the coordinates on the last axis."""
         return self.theta(torch.tensor(u.T)).numpy().T
 
     def inverse(self, theta: Array) -> Array:
-        """With the coordinates on the last axis. Infinite outside the support."""
+        """Map theta to u, with the coordinates on the last axis. It is infinite outside the support."""
         low, high = self.box.low, self.box.high
         with np.errstate(all="ignore"):
             u = np.where(np.isinf(low), 0, np.log(theta - low)) - np.where(
@@ -84,7 +84,7 @@ class Link:
         return np.where(self.bent, u, theta)
 
     def bumps(self, centres: Array, widths: Array) -> tuple[Array, Array]:
-        """The centres and widths, on the real line, of normal bumps near those given in theta."""
+        """Carry normal approximations in theta over to the real line, and return their means and sds."""
         if not self.bent.any():
             return centres, np.broadcast_to(widths, centres.shape)
         low, high = self.box.low, self.box.high

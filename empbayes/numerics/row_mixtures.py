@@ -25,7 +25,7 @@ class RowMixtures(RowPosteriors):
     means: Tensor  # (d, J, n or 1), on the link's real line
     covs: Tensor  # (d, d, J − points, n)
     link: Link
-    exact: bool = True  # or by quadrature, which does not repay the last digits of a quantile
+    exact: bool = True  # false after quadrature, whose error makes precise quantiles pointless
 
     @classmethod
     def of_points(cls, log_terms: Tensor, points: Tensor) -> "RowMixtures":
@@ -61,7 +61,7 @@ class RowMixtures(RowPosteriors):
     def _moments(self) -> tuple[Array, Array]:
         means, covs, points = self.link.theta(self.means), self.covs, self.points
         if self.link.bent.any() and covs.numel():
-            # Gauss–Hermite for each coordinate; the correlations carry over. A quadrature's normals are narrow.
+            # Gauss–Hermite by coordinate, keeping the correlations. Quadrature's narrow normals need few.
             nodes, shares = np.polynomial.hermite_e.hermegauss(80 if self.exact else 5)
             spreads = torch.stack([self._spreads(axis) for axis in range(len(means))])
             values = torch.stack(
@@ -157,7 +157,7 @@ def _lower_quantile(
     reach = min(math.sqrt(40 - math.log(level)), 26)  # beyond it erfc is only slower
 
     def cdf(x: Tensor, weights: Tensor, means: Tensor, rates: Tensor) -> tuple[Tensor, Tensor]:
-        """With the standardised distances of the normals."""
+        """The distribution function at x, and the normals' standardised distances from x."""
         z = (means[points:] - x).mul_(rates).clamp_(-reach, reach)
         below = z.erfc().mul_(weights[points:]).sum(dim=0) / 2
         return below + (weights[:points] * (means[:points] <= x)).sum(dim=0), z

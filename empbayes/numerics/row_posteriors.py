@@ -14,7 +14,7 @@ class RowPosteriors(ABC):
         """Each coordinate's mean and variance, both (n, d)."""
 
     def mean(self) -> Array:
-        """(n, d), where that is quicker alone."""
+        """The means, (n, d). A subclass overrides this if they are quicker without the variances."""
         return self.moments()[0]
 
     @abstractmethod

@@ -7,13 +7,13 @@ from scipy.optimize import nnls
 from empbayes._base.arrays import Array, Mask
 
 SMALL = 200  # up to here SciPy's compiled active set beats any warm start
-RIDGE = 1e-13
+RIDGE = 1e-13  # added to the scaled diagonal, since nearly equal atoms make the Hessian singular
 
 
 def minimise_on_simplex(hessian: Array, descent: Array, start: Array, guess: Array | None = None) -> Array:
     """The weights w ≥ 0 with sum one that minimise ½ (w − start)ᵀ H (w − start) − descentᵀ (w − start).
 
-    `guess` is other weights that may be nearer to them.
+    `guess` is an optional warm start that may be nearer to the solution than `start`.
     """
     diagonal = np.maximum(hessian.diagonal(), 1e-100)
     descent = descent - descent @ start

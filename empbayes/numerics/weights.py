@@ -7,7 +7,7 @@ from empbayes.numerics.simplex import minimise_on_simplex
 
 
 def best_weights(likelihoods: Array, shares: Array, tol: float) -> Array:
-    """By the Newton solver's corrective step. `likelihoods` is (components, rows), and above zero."""
+    """Maximise by the Newton solver's corrective step. `likelihoods` is (components, rows), and positive."""
     weights = em_weights(likelihoods, shares, 5)
     for _ in range(100):
         marginals = weights @ likelihoods
@@ -15,12 +15,12 @@ def best_weights(likelihoods: Array, shares: Array, tol: float) -> Array:
         heights = ratios @ shares
         if heights.max() < 1 + tol:
             break
-        # Only atoms in use, and those that want to be, enter the model.
+        # Only atoms that have weight, or whose gradient asks for some, enter the model.
         used = np.flatnonzero((weights > 0) | (heights > 1))
         ratios, start = ratios[used], weights[used]
         move = minimise_on_simplex((ratios * shares) @ ratios.T, heights[used], start) - start
         change = move @ ratios
-        # Newton's method wins a marginal back only by doubling it, so none may fall by more than half.
+        # A Newton step can at most double a small marginal, so none may fall by more than half.
         step = min(1, 0.5 / max(-change.min(), 1e-300))
         while shares @ np.log1p(step * change) < 0 and step > 1e-9:
             step /= 2

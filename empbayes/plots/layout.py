@@ -22,7 +22,7 @@ PANELS = {
 
 
 def kinds(view: View) -> list[str]:
-    """Those worth showing unasked."""
+    """The kinds of plot that an overview shows."""
     if view.transformed:
         return ["intervals"]
     found = ["prior"]

@@ -125,7 +125,7 @@ def _line_prior(axes: Axes, points: Array, shares: Array, rest: Array, rest_shar
         axes.plot(points, shares, "o", color=MODEL, markersize=4)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     else:
-        # The faint wide normals that guard against outliers would otherwise set the range.
+        # The prior's defensive components would otherwise set the range.
         edges = np.linspace(*span(rest.clip(*np.quantile(rest, [0.001, 0.999]))), 201)
         curve = rest_share * gaussian_filter(_density(rest, edges), 2 if len(rest) > 100_000 else 4)
         axes.fill_between((edges[1:] + edges[:-1]) / 2, curve, facecolor=(MODEL, 0.3), edgecolor=MODEL)

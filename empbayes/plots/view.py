@@ -178,7 +178,7 @@ class View:
             prior, rows = self.posteriors.prior, self.posteriors.rows
         elif isinstance(prior, ConditionalPrior):
             prior = prior.base
-        # A prior is the posterior of a row that says nothing.
+        # The prior is the posterior of a row with a flat likelihood.
         nothing = np.full((rows, *prior.shape), np.nan)
         blank = Dataset.check(as_kernel("normal"), nothing, None, {"se": 1})
         drawn = DRAWN // (1 + self.dimension // 10)
@@ -191,7 +191,7 @@ class View:
 
     @cached_property
     def means(self) -> Array:
-        """Of every row, (rows, d)."""
+        """The posterior mean of every row, (rows, d)."""
         rows, result = len(self.data.rows), self.result
         assert not isinstance(result, PosteriorModel)
         mean = result.mean if isinstance(result, Posterior) else result.posterior_mean()

@@ -1,4 +1,4 @@
-"""What every prior can do. A prior owns its marginal and its posterior, and all else is built on those two."""
+"""The base of every prior. All that a prior does is built on its marginal and its posterior."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Prior(PriorMethods, ABC):
     kernel: Kernel | None = None  # the noise that it was learned under, and the default for its posteriors
     reader: Any = None  # the corrections to the stated noise that it was learned under, if any
     is_location = False  # whether that noise was found to be additive
-    requires_grad = False  # whether it was built from tensors that do
+    requires_grad = False  # whether it was built from tensors that require gradients
     rows = 1  # how many rows have a prior of their own
 
     @abstractmethod
@@ -64,7 +64,7 @@ class Prior(PriorMethods, ABC):
         return 0.0
 
     def as_atoms(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        """If that is all of it: the atoms, (k, d) or (rows, k, d), and their weights, in float64."""
+        """For a wholly discrete prior: the atoms, (k, d) or (rows, k, d), and their weights, in float64."""
         raise NotImplementedError
 
     def numbers_per_row(self, kernel: Kernel) -> int:

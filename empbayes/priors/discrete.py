@@ -49,7 +49,7 @@ class DiscretePrior(Prior):
 
     @classmethod
     def collapsed(cls, points: Array, weights: Array) -> DiscretePrior:
-        """The same, where points may repeat."""
+        """Like `on`, but repeated points are merged."""
         labels = distinct_labels(points)
         return cls.on(points[one_of_each(labels)], np.bincount(labels, weights).astype(np.float64))
 

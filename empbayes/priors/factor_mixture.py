@@ -132,7 +132,7 @@ class FactorMixturePrior(Prior):
 
 
 def _normal(likelihood: Likelihood) -> NormalLikelihood:
-    """In float64, since wide factors beside small variances are beyond float32."""
+    """Require normal noise, in float64: wide factors beside small variances need more than float32."""
     if not isinstance(likelihood, NormalLikelihood):
         raise InputError('This prior needs normal noise. For other kernels use prior="product".')
     return likelihood.double()

@@ -61,7 +61,7 @@ class Posteriors(ABC):
         return self._joined(lambda rows: work(self.block(rows), rows), numbers_per_row)
 
     def figure(self, work: Callable[[RowPosteriors], Any], numbers_per_row: int = 0) -> Array:
-        """The same for work that gives equal rows equal results."""
+        """Like `each`, for work that gives equal rows equal results, so that repeats can be skipped."""
         return self.each(lambda block, _: work(block), numbers_per_row)
 
     def exactly(self, values: Array, where_known: Array | float | None = None) -> Array:
@@ -91,7 +91,7 @@ class Posteriors(ABC):
 
 @dataclass
 class UnderPrior(Posteriors):
-    """A prior, given each row."""
+    """The posterior of each row under one prior."""
 
     prior: Prior
     data: Dataset
@@ -108,7 +108,7 @@ class UnderPrior(Posteriors):
 
     @cached_property
     def _distinct(self) -> tuple[UnderPrior, Index] | None:
-        """Where counts repeat: the law of one row of each kind, and each row's place in it."""
+        """Where counts repeat: the posteriors of the distinct rows, and each row's index among them."""
         rows = self.data.rows
         if not self.data.kernel.discrete or self.prior.rows > 1:
             return None
@@ -120,7 +120,7 @@ class UnderPrior(Posteriors):
         return replace(self, data=self.data.take(one_of_each(labels))), labels
 
     def _repeated(self, find: Callable[[UnderPrior], Array]) -> Array | None:
-        """From the distinct rows. A refusal is left to all the rows, among which it has its number."""
+        """Compute on the distinct rows. After an error, return None: a run on all rows will name the row."""
         if self._distinct is not None:
             with suppress(InputError):
                 return np.asarray(find(self._distinct[0])[self._distinct[1]])
@@ -171,7 +171,7 @@ class UnderPrior(Posteriors):
 
 
 class Transformed(Posteriors):
-    """A function of theta, by draws."""
+    """The posteriors of a function of theta, estimated from draws."""
 
     def __init__(self, posteriors: Posteriors, function: Callable[[Array], Any], seed: int) -> None:
         self._posteriors, self._function, self._seed = posteriors, function, seed

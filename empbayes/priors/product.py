@@ -25,7 +25,7 @@ from empbayes.priors.base import Prior
 from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.priors.propagation import decoupled
 
-MOST_ATOMS = 10_000  # to list, from a product of discrete priors
+MOST_ATOMS = 10_000  # the most joint atoms that a product of discrete priors will enumerate
 
 
 class ProductPrior(Prior):
@@ -59,7 +59,7 @@ class ProductPrior(Prior):
         )
 
     def _independent(self, likelihood: Likelihood) -> tuple[Likelihood, Tensor | float]:
-        """Rows with independent errors that stand for these, and what their log marginals then lack."""
+        """Approximate the rows by ones with independent errors, with a correction to their log marginals."""
         if not isinstance(likelihood, NormalLikelihood) or (covs := likelihood.covs) is None:
             return likelihood, 0.0
         if not covs.requires_grad and not covs.triu(1).any():

@@ -1,7 +1,7 @@
 """Independent priors under correlated errors, by expectation propagation (Minka 2001).
 
 The exact posterior sums over every combination of the coordinates' components. Instead each coordinate gets
-the estimate and error that it has when a normal stands in for every other coordinate's prior, and those
+the estimate and error that it has when a normal approximates every other coordinate's prior, and those
 normals are tuned to match the moments that result.
 """
 
@@ -16,14 +16,14 @@ from empbayes.kernels.gaussian import LOG_2_PI, Dense
 from empbayes.kernels.normal import EXACT, NormalLikelihood
 
 ROUNDS = 8
-DAMPING = 0.7
-WIDEST = 30.0  # an approximation's variance over the noise's, where the moments would ask for a negative one
+DAMPING = 0.7  # the share of each update that is taken, since undamped updates can oscillate
+WIDEST = 30.0  # caps an approximation's variance over the noise's, where the moments imply a negative one
 
 
 def decoupled(
     rows: NormalLikelihood, moments: Callable[[NormalLikelihood], tuple[Array, Array]]
 ) -> tuple[NormalLikelihood, Tensor]:
-    """Rows with independent errors that stand for these, and what their log marginals then lack.
+    """Approximate the rows by ones with independent errors, with a correction to their log marginals.
 
     `moments` gives the posterior means and variances of such rows.
     """
@@ -48,7 +48,7 @@ def decoupled(
 
 
 def _under_normals(rows: NormalLikelihood, centres: Tensor, widths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Under the normal approximations: each row's score, the diagonal of its information, and its marginal."""
+    """Each row's score, diagonal information and log marginal under the normal approximations."""
     parts, start = [], 0
     for piece in rows.pieces(rows.dimension**2):
         own, start = slice(start, start + len(piece)), start + len(piece)

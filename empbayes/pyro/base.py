@@ -45,18 +45,18 @@ class Placed(TorchDistribution):
 
 
 def shaped(values: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """A reshape that changes nothing would still cost a step of autograd, which tells on a few rows."""
+    """Reshape only if needed. Even a trivial reshape costs a step of autograd, which shows on few rows."""
     return values if values.shape == shape else values.reshape(shape)
 
 
 def broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...]:
-    """Torch's own is slow, and imports SymPy."""
+    """Broadcast shapes. Torch's own function is slow, and imports SymPy."""
     distinct = {*shapes} - {()}
     return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
 
 
 def generator() -> np.random.Generator:
-    """Seeded from torch's, so that `pyro.set_rng_seed` governs it."""
+    """A NumPy generator seeded from torch's, so that `pyro.set_rng_seed` governs it."""
     return np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
 
 
@@ -68,7 +68,7 @@ def prior_draws(prior: Prior, shape: tuple[int, ...]) -> Array:
 
 @torch.no_grad()
 def unobserved(prior: Prior, rows: int | None = None) -> RowPosteriors:
-    """A prior is the posterior of rows that say nothing."""
+    """The prior itself, as the posterior of rows with a flat likelihood."""
     return prior.update(NormalLikelihood.blank(rows or prior.rows, prior.dimension, torch.device("cpu")))
 
 

@@ -20,9 +20,9 @@ from empbayes.pyro.base import Placed, broadcast, prior_draws, shaped, spread, u
 def distribution_of(prior: Prior, dtype: torch.dtype | None, device: Any) -> Atoms | Smooth:
     if 0 < (share := prior.atom_share) < 1:
         raise InputError(
-            f"This prior puts {share:.3g} of its weight on exact values and the rest on a continuum, so it has "
-            "no density that NUTS or SVI could follow. Use eb.pyro.observe or eb.pyro.marginal, which take it, "
-            'or learn it with prior="smooth" or null=None.'
+            f"This prior puts {share:.3g} of its weight on exact values and the rest on a continuum, so it "
+            "has no density that NUTS or SVI could follow. Use eb.pyro.observe or eb.pyro.marginal, which "
+            'take it, or learn it with prior="smooth" or null=None.'
         )
     return (Atoms if share else Smooth)(prior, dtype, device)
 
@@ -103,7 +103,7 @@ class Smooth(OfPrior):
 
 
 class OneOf(constraints.Constraint):
-    """Being discrete, with no bijection, it makes continuous guides raise."""
+    """The support of a set of atoms. It has no bijection to the reals, so continuous guides raise."""
 
     is_discrete = True
 
@@ -147,7 +147,8 @@ class Atoms(OfPrior):
             ordered = np.take_along_axis(cast, np.lexsort(np.moveaxis(cast, -1, 0))[..., None], axis=-2)
             if not np.diff(ordered, axis=-2).any(axis=-1).all():
                 raise InputError(
-                    f"Two atoms of a row are equal in {self.dtype}. Centre the data, or give dtype=torch.float64."
+                    f"Two atoms of a row are equal in {self.dtype}. "
+                    "Centre the data, or give dtype=torch.float64."
                 )
         else:
             _, first, labels = np.unique(cast, axis=0, return_index=True, return_inverse=True)

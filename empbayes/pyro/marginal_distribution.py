@@ -22,7 +22,7 @@ from empbayes.priors.base import Prior
 from empbayes.priors.posteriors import BLOCK_NUMBERS
 from empbayes.pyro.base import Placed, broadcast, generator, prior_draws, shaped, spread, unobserved
 
-WILD = 1e30
+WILD = 1e30  # a learned column beyond this size, or below its inverse, is not checked
 FINEST = 1e-6  # the least error, as a share of y, that float32 can tell from rounding
 
 
@@ -93,7 +93,7 @@ class Marginal(Placed):
             return kinds.independent(kinds.nonnegative_integer, len(self.event_shape))
         if self._is_additive:
             return kinds.independent(kinds.real, len(self.event_shape))
-        # Only the kernel knows, and a guide must not guess.
+        # The support depends on the kernel, so no guide may assume one.
         return kinds.dependent(is_discrete=False, event_dim=len(self.event_shape))
 
     def _shape(self, value: Tensor, batch_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -146,7 +146,7 @@ class Marginal(Placed):
             if ((FINEST * size + 1e-18 < columns["se"]) & (columns["se"] < WILD)).all():
                 return
         refuse(~np.isfinite(y), "y", "is missing or infinite", "Leave those rows out of the model.", y)
-        # What is learned may pass through wild values, which must cost a step and not the run.
+        # Learned columns may take extreme values, which should lose one step and not the whole run.
         learned = [np.abs(columns[name]) for name, values in rows.columns.items() if values.requires_grad]
         if any((size > WILD).any() or not (size > 1 / WILD).any() for size in learned):
             return

@@ -85,7 +85,7 @@ def _definite(prior: Prior, covariates: Any, columns: Mapping[str, Any]) -> Prio
     prior = prior.learned_under(prior.kernel, None, prior.is_location)  # these rows are corrected already
     conditions = {"covariates": covariates, **columns}
     learned = [name for name, v in conditions.items() if isinstance(v, Tensor) and v.requires_grad]
-    # No gradient passes through the prior, so it is not shown what is learned, and must not need it.
+    # No gradient passes through `given`, so the prior must not depend on a column that is being learned.
     try:
         return prior.given(**{name: v for name, v in conditions.items() if name not in learned})
     except InputError as error:

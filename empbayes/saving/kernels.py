@@ -52,7 +52,7 @@ class Kernels:
         return kernels
 
     def described(self, kernel: Kernel) -> Any:
-        """What stands for a kernel in the file."""
+        """The record that represents a kernel in the file."""
         if type(kernel) in (Independent, ScaledCounts):
             return kernel
         if (named := _named(kernel)) is not None:

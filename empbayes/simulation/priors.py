@@ -11,8 +11,8 @@ from empbayes.simulation.recipe import Continuous, Recipe, Shape
 
 LINE_CELLS = 2000
 CELLS_PER_RADIUS = 200
-LAW_CELLS = 500
-LAW_TAIL = 1e-7  # the mass beyond the cells, on each side
+CDF_CELLS = 500
+TAIL_MASS = 1e-7  # the mass beyond the cells, on each side
 
 
 def point(share: float, at: float | tuple[float, ...]) -> Shape:
@@ -30,8 +30,9 @@ def triangle(share: float, reach: float) -> Shape:
     return Shape(share, quantile, (LINE_CELLS,))
 
 
-def continuous(share: float, law: Any) -> Continuous:
-    return Continuous(share, law, np.linspace(law.ppf(LAW_TAIL), law.isf(LAW_TAIL), LAW_CELLS + 1))
+def continuous(share: float, distribution: Any) -> Continuous:
+    low, high = distribution.ppf(TAIL_MASS), distribution.isf(TAIL_MASS)
+    return Continuous(share, distribution, np.linspace(low, high, CDF_CELLS + 1))
 
 
 def circle(share: float, radius: float) -> Shape:
@@ -67,7 +68,7 @@ PRIORS = {
     "discrete": Recipe([point(0.15, -3), point(0.75, 0), point(0.1, 4)]),
     # For the calibration study.
     "sparse": Recipe([point(0.9, 0), continuous(0.1, stats.norm(0, 3))]),
-    "heavy_tailed": Recipe([Continuous(1, stats.t(3), 3 * np.sinh(np.linspace(-5, 5, 2 * LAW_CELLS + 1)))]),
+    "heavy_tailed": Recipe([Continuous(1, stats.t(3), 3 * np.sinh(np.linspace(-5, 5, 2 * CDF_CELLS + 1)))]),
     "skewed": Recipe([continuous(1, stats.gamma(2, loc=-2, scale=1.5))]),
     "bimodal": Recipe([continuous(0.5, stats.norm(-2, 0.5)), continuous(0.5, stats.norm(2, 0.5))]),
     "normal": Recipe([continuous(1, stats.norm(0, 2))]),

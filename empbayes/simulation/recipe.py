@@ -13,7 +13,7 @@ from empbayes.priors.discrete import DiscretePrior
 
 @dataclass(frozen=True)
 class Shape:
-    """The law of `place(u, v, ...)` for independent uniforms, each cut into its number of `cells`."""
+    """The distribution of `place(u, v, ...)` for independent uniforms, each cut into so many `cells`."""
 
     share: float
     place: Callable[..., Array]
@@ -37,17 +37,17 @@ class Continuous:
     """A SciPy distribution, cut at `edges`. Equally likely cells would leave its tails without atoms."""
 
     share: float
-    law: Any
+    distribution: Any
     edges: Array
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return np.asarray(self.law.rvs(count, random_state=rng))
+        return np.asarray(self.distribution.rvs(count, random_state=rng))
 
     def atoms(self) -> Array:
         return (self.edges[:-1] + self.edges[1:]) / 2
 
     def weights(self) -> Array:
-        masses = np.diff(self.law.cdf(self.edges))
+        masses = np.diff(self.distribution.cdf(self.edges))
         return np.asarray(self.share * masses / masses.sum())
 
 

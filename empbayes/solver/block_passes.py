@@ -34,17 +34,17 @@ Result = TypeVar("Result")
 Tensors: TypeAlias = list[Tensor]  # one number a row, for each block
 
 THREADED_PAIRS = 300_000  # below this, waking the threads costs more than they save
-FEWEST_FOR_TRANSFORM = 150  # points
+FEWEST_FOR_TRANSFORM = 150  # with fewer points, a fast Gauss transform costs more than direct sums
 FEWEST_IN_SINGLE = 600  # unknowns; past this, rough rows get their Gram matrix in float32
 NEGLIGIBLE = 22  # a block skips points where every ratio is below the exponential of minus this
 USUAL_DEFICIT = 18.0  # a marginal is seldom further below its row's peak; if it is, nothing is skipped
-FLOOR = 1e-120  # what is left where every block skips
-# For exact and for rough rows, and for each point: the Gram matrix's diagonal grows with their number.
+FLOOR = 1e-120  # the height at a point that every block skips, so that its logarithm is finite
+# A Gram matrix omits a point whose diagonal entry is below this times the number of points: exact, rough.
 NEGLIGIBLE_SQUARE = 1e-9, 1e-7
 
 
 class BlockPasses:
-    """`Passes`. A block skips the points that are too far away to matter. `rough` rows only stand for others."""
+    """`Passes` in memory. A block skips points too far away to matter. `rough` rows are bins or a sample."""
 
     def __init__(self, kernel: Kernel, rows: Rows, device: torch.device, rough: bool = False) -> None:
         self._kernel, self._rows, self._rough = kernel, len(rows), rough
@@ -78,7 +78,7 @@ class BlockPasses:
         return self._peaks[block]
 
     def _near(self, block: Block, points: Array, log_divisor: Tensor | float) -> Index:
-        """The points that matter to a block. A number stands for a divisor that far below each row's peak."""
+        """The points that matter to a block. A float `log_divisor` is a depth below each row's peak."""
         if not self._local:
             return np.arange(len(points))
         deficit = (
@@ -120,7 +120,7 @@ class BlockPasses:
         return sum(self._run(lambda block, values: float(values @ block.shares), 0, per_row))
 
     def _transform(self, points: int, log_divisor: Tensors) -> GaussTransform | None:
-        """A search asks for the same one many times."""
+        """The fast Gauss transform, if one pays. It is cached, since a search asks for it many times."""
         if self._kept_transform[0] is not log_divisor:
             if (
                 points < FEWEST_FOR_TRANSFORM
@@ -249,7 +249,7 @@ def _add_at(matrix: Array, index: Index, part: Array) -> None:
 
 
 def _symmetric_product(matrix: Tensor, out: Tensor | None = None) -> Tensor:
-    """matrix @ matrix.T. Torch has no routine for it, so large ones mirror a quarter that they skip."""
+    """matrix @ matrix.T. Torch has no symmetric routine, so a large one mirrors its off-diagonal block."""
     if len(matrix) < 128:
         return torch.mm(matrix, matrix.T, out=out)
     out = matrix.new_empty(len(matrix), len(matrix)) if out is None else out

@@ -14,7 +14,7 @@ from empbayes.solver.problem import Problem
 from empbayes.solver.schedule import stages
 from empbayes.solver.search.base import Search
 
-NEAR = 1e-4  # binned rows would lead a warm start this good further away
+NEAR = 1e-4  # a warm start with a gap this small skips the binned stages, which would make it worse
 
 
 class Record(NamedTuple):

@@ -60,7 +60,7 @@ class Iterate(ABC):
 
     @property
     def sketch(self) -> Iterate:
-        """The same prior on far fewer rows, good enough for curvature and for a first look at peaks."""
+        """The same prior on far fewer rows, good enough for the Hessian and for screening starts."""
         return self
 
     @cached_property
@@ -87,7 +87,7 @@ class Iterate(ABC):
     def at_atoms_and(self, others: Array, exact: bool) -> Slopes:
         """h at the atoms and then at other points, in one pass. It leaves the former in `at_atoms`.
 
-        Unless `exact`, single precision serves all but the heavy atoms, where a step needs every digit.
+        Unless `exact`, only the heavy atoms get double precision, since a step needs every digit there.
         """
         atoms = self.prior.points
         if self._is_exact_at_atoms:
@@ -106,7 +106,7 @@ class Iterate(ABC):
         return np.asarray(heights - self.prior.weights @ self.at_atoms.value)
 
     def landscape(self, slopes: Slopes) -> Slopes:
-        """h on the scale of the gap, where the search climbs it."""
+        """h on the scale of the gap, which is the function that the search maximises."""
         return slopes._replace(value=self.gap(slopes.value))
 
     def local_maxima(self, least: float) -> Array | None:
@@ -114,9 +114,9 @@ class Iterate(ABC):
         return None
 
     def neglected_rows(self, count: int) -> tuple[Index, Array]:
-        """The rows that most want an atom of their own, and the most that each adds to h. Optional."""
+        """The worst-fitted rows, and the most that each can add to h. An objective need not supply them."""
         return np.empty(0, np.intp), np.empty(0)
 
     def rebalanced(self, points: Array, gaps: Array) -> DiscretePrior:
-        """A better prior where this one is too far out for a quadratic model; else this one."""
+        """A better prior if this one is too far from the optimum for a quadratic model; else this one."""
         return self.prior

@@ -16,11 +16,12 @@ from empbayes.numerics.cells import cell_labels, typical
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
 
-SMALL_BLOCK, LARGE_BLOCK, LARGEST_BLOCK = 2048, 8192, 16384
+SMALL_BLOCK, LARGE_BLOCK, LARGEST_BLOCK = 2048, 8192, 16384  # rows; small blocks skip more but cost more
 COMPACT_SPAN, COMPACT_VOLUME = 60.0, 300.0  # in noise widths; within them most atoms matter to every row
+# With this many rows in a plane, blocks hold classes of errors within this ratio, for the Gauss transform.
 FEWEST_FOR_CLASSES, CLASS_RATIO, CLASS_BLOCK = 40_000, 1.6, 16384
 RUN, RARE = 2048, 256  # the most rows in a part of a block, and the fewest in a class
-RADIUS = 6.0, 3.0  # about how many of its own widths an exact and a rough row matter over
+RADIUS = 6.0, 3.0  # how many of its own widths a row reaches: an exact row, then a rough one
 
 
 def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Index | slice], bool]:
@@ -39,7 +40,7 @@ def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Ind
             members = np.arange(len(rows))
             if not rough and widths.shape == (2, len(rows)) and len(rows) >= FEWEST_FOR_CLASSES:
                 return _in_classes(centres, widths), True
-            # Splitting on both ends of each row's range keeps vague rows apart from precise ones.
+            # Splitting on both ends of each row's range keeps noisy rows apart from precise ones.
             reach = RADIUS[rough] * widths
             positions = (
                 centres if widths.shape[1] == 1 else np.concatenate([centres - reach, centres + reach])
@@ -55,7 +56,7 @@ def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Ind
 
 
 def runs(rows: int, start: int = 0) -> list[slice]:
-    """The parts of a block, which are neighbours too where it holds one class of noise."""
+    """Split a block into runs of rows. In a block of one noise class, each run holds neighbours."""
     if rows <= RUN:
         return [slice(start, start + rows)]
     return runs(rows // 2, start) + runs(rows - rows // 2, start + rows // 2)
@@ -67,7 +68,7 @@ def _in_classes(centres: Array, widths: Array) -> list[Index | slice]:
 
 
 def _by_width(widths: Array) -> list[Index]:
-    """Classes of like noise, with the rare ones as one. In a plane, a kernel can sum such rows far faster."""
+    """Group rows by similar noise, pooling the rare classes. In a plane, such groups sum far faster."""
     labels = cell_labels(np.rint(np.log(widths.T) / np.log(CLASS_RATIO)))
     labels = np.where(np.bincount(labels)[labels] < RARE, 0, labels + 1)
     order = np.argsort(labels.astype(np.min_scalar_type(labels.max())), kind="stable")

@@ -45,7 +45,7 @@ class Passes(Protocol):
         """
 
     def local_maxima(self, atoms: int, least: float, log_divisor: PerRow) -> Array | None:
-        """Points near the local maxima of the heights above `least`, if they can be listed without a search."""
+        """Points near the heights' local maxima above `least`, if they are known without a search."""
 
     def largest(self, per_row: PerRow, count: int) -> tuple[Index, Array]:
         """The rows where the share times exp(value) is largest, largest first, and those products."""
@@ -54,4 +54,4 @@ class Passes(Protocol):
         """The values on the host, in the rows' order. Only for rows in memory."""
 
     def matrices(self, points: Array, floor: float, single: bool) -> Iterator[tuple[Array, Array]]:
-        """For each block, its shares and the (points, rows) likelihoods over each row's highest. Likewise."""
+        """Each block's shares, and its (points, rows) likelihoods over each row's highest. In memory only."""

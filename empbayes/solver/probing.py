@@ -1,4 +1,4 @@
-"""Look closely at a few rows' likelihoods, for what would mislead a ascend: kinks, and second modes."""
+"""Probe a few rows' likelihoods for what would mislead a gradient ascent: kinks and second modes."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ def _gradients_are_right(evaluator: Evaluator, centres: Array, widths: Array, bo
 
 
 def second_modes(problem: Problem) -> Array:
-    """On a line, points where some row's likelihood has a summit besides its highest."""
+    """On a line, the points where some row's likelihood has a local maximum other than its highest."""
     rows = problem.rows.take(problem.sample(1000))
     reach = np.ptp(problem.centres) + 30 * problem.widths.max()
     low, high = problem.box.clip(np.array([[problem.centres.min() - reach], [problem.centres.max() + reach]]))
     lattice = np.linspace(low, high, int(np.clip((high - low)[0] / (0.5 * rows.widths.min()), 16, 2000)))
     values = profile(Evaluator(problem.kernel, rows, problem.device), rows.centres, 0)(lattice)
     padded = np.pad(values, ((1, 1), (0, 0)), constant_values=-np.inf)
-    summit = (values > np.maximum(padded[2:], padded[:-2])) & (values > values.max(axis=0) - 15)
+    is_mode = (values > np.maximum(padded[2:], padded[:-2])) & (values > values.max(axis=0) - 15)
     elsewhere = np.abs(lattice - rows.centres.T) > rows.widths.T + (lattice[1] - lattice[0])
-    return np.asarray(lattice[(summit & elsewhere).any(axis=1)])
+    return np.asarray(lattice[(is_mode & elsewhere).any(axis=1)])

@@ -27,7 +27,7 @@ from empbayes.solver.probing import is_smooth
 class Problem:
     is_compressed = False
     has_sketch = True  # whether fewer rows may supply curvature and a first search
-    finely_binned: Problem | None = None  # on rows between these and those of `binned`
+    finely_binned: Problem | None = None  # the same problem on bins finer than those of `binned`
     _apart: Problem | None = None
 
     def __init__(
@@ -42,7 +42,7 @@ class Problem:
         rows, self.geometry = located(kernel, rows, box, device), geometry_of(kernel)
         self.kernel, self.objective, self.rows = kernel, objective, rows
         self.device, self.rng = device, rng
-        self.count = len(rows)  # of the rows that the passes are exact for, which may be more than are held
+        self.count = len(rows)  # the rows that the passes represent exactly, which may be more than are held
         centres, self.widths = rows.centres, rows.widths
         self.centres = self.geometry.confine(rows, centres, box)
         self.dimension = centres.shape[1]
@@ -97,7 +97,7 @@ class Problem:
         return self.rng.random(len(self.rows))
 
     def on(self, rows: Rows) -> Problem:
-        """The same problem on rows that stand for these."""
+        """The same problem on bins or a sample of these rows."""
         problem = Problem(self.kernel, self.objective, rows, self.box, self.device, self.rng)
         problem.binned, problem.box, problem.smooth = problem, self.box, self.smooth
         problem.is_compressed = True

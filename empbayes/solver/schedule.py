@@ -9,7 +9,7 @@ from typing import NamedTuple
 from empbayes.solver.problem import Problem
 from empbayes.solver.search.base import BINNED_SHARE
 
-# Under unequal noise, coarse bins are not worth solving further than they are right: on a line, and otherwise.
+# Under unequal noise, coarse bins are solved only to their own accuracy: on a line, and in more dimensions.
 ROUGH = 1e-4, 0.1
 PILOT_ROWS, PILOT_GAP = 10_000, 0.3  # a sample takes the place of bins for very many rows that have none
 
@@ -21,7 +21,7 @@ class Stage(NamedTuple):
 
 
 def stages(problem: Problem, tol: float, warm: bool) -> Iterator[Stage]:
-    """Those that come before the problem itself. A `warm` start is better than a sample's optimum."""
+    """The stages before the problem itself. A `warm` start skips the pilot sample, being better already."""
     if problem.binned is not problem:
         rough = ROUGH[problem.dimension > 1] if len(problem.widths) > 1 and problem.smooth else 0
         yield Stage(problem.binned, max(BINNED_SHARE * tol, rough), thorough=not rough)

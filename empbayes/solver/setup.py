@@ -22,7 +22,7 @@ from empbayes.solver.strategy import AtomStrategy
 
 @dataclass(frozen=True)
 class Setup:
-    """What makes a problem of some rows. It is small, and travels with each task."""
+    """Everything but the rows that a `Problem` needs. It is small, so each Dask task carries a copy."""
 
     kernel: Kernel
     objective: Objective
@@ -44,10 +44,10 @@ class Setup:
 
     @contextmanager
     def problem(self, data: Dataset, whole: bool = False) -> Iterator[Problem]:
-        """The rows must be fit to learn from only if they are the `whole` of the data."""
+        """Build the problem. Only the `whole` data, not a piece, is checked for having enough to fit."""
         rows = data.to_fit() if whole else collapsed(data.select(data.fitted))
         count = len(rows)
-        # Fixed atoms may be the rows themselves.
+        # Rows are not compressed under fixed atoms, which may be the rows themselves.
         if self.atoms.free and not self.objective.is_quadratic:
             rows = compress(rows, Accuracy.EXACT, data.kernel) or rows
         rng = np.random.default_rng(self.seed)

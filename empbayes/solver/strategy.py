@@ -30,7 +30,7 @@ class AtomStrategy(Part, ABC):
 
 
 def check_candidates(size: int, least: int) -> int:
-    """A number of candidates."""
+    """Check a requested number of candidates, and return it."""
     check_count("size", size, least)
     if size > MAX_CANDIDATES:
         raise InputError(f'size {size:,} is over the limit of {MAX_CANDIDATES:,}. Use atoms="adaptive".')

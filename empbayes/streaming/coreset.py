@@ -1,4 +1,4 @@
-"""A bounded set of weighted rows that stands for all of them, built a piece at a time."""
+"""The coreset: a bounded set of weighted rows that approximates all of them, built a piece at a time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,16 +14,16 @@ from empbayes.kernels.base import Kernel
 from empbayes.kernels.capabilities import known_locations
 from empbayes.numerics.cells import cell_coordinates, cell_labels, typical
 
-MOST_ROWS = 50_000
+MOST_ROWS = 50_000  # bounds the memory and the work of a coreset, however many rows are streamed
 
 
 class Coreset(NamedTuple):
     rows: Rows
-    is_sample: bool = False  # some rows have nothing near them here
+    is_sample: bool = False  # whether it was sampled, so that some rows have no representative nearby
 
 
 def coreset_of(kernel: Kernel, rows: Rows, seed: int) -> Coreset:
-    """Located rows, binned and then, if they are still too many, sampled."""
+    """Bin rows that have centres and widths, and then sample the bins if they are still too many."""
     if rows.located and (binned := compress(rows, Accuracy.COARSE, kernel)) is not None:
         rows = replace(binned, located=known_locations(kernel, binned))
     if len(rows) <= MOST_ROWS:
@@ -39,7 +39,7 @@ def merged(kernel: Kernel, parts: Sequence[Coreset], seed: int) -> Coreset:
 
 
 def distinct(rows: Rows) -> Rows:
-    """Without the repeats that counts leave in every piece. They are located again later."""
+    """Collapse the repeats that counts leave across pieces. Centres and widths are found again later."""
     return collapsed(replace(rows, located=None))
 
 

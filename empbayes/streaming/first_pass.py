@@ -1,4 +1,4 @@
-"""The first pass: check every row, count them, and build their stand-in."""
+"""The first pass: check every row, count them, and build their coreset."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class FirstPass:
     layout: Layout
     box: Box
     left_out: dict[str, int]
-    rows: int = 0  # these four are of the fitted rows
+    rows: int = 0  # this and the next three fields describe the fitted rows
     weight: float = 0.0
     lightest: float = float("inf")
     coreset: Coreset | None = None

@@ -23,7 +23,7 @@ from empbayes.streaming.source import Piece, Source
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A use of `Passes`, to be made on each piece. It stands for per-row values, so that none are kept."""
+    """A deferred call of `Passes` on each piece. It replaces per-row values, so that none are stored."""
 
     name: str
     arguments: tuple[Any, ...] | None = None  # None for a property
@@ -84,7 +84,7 @@ class StreamedPasses:
         return index, scores[: len(index)] / self._weight
 
     def local_maxima(self, atoms: int, least: float, log_divisor: Call) -> None:
-        """No piece knows the heights of the whole."""
+        """Return None, since no one piece can list the local maxima of the sum over all pieces."""
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise InputError("This backend or objective needs a value for each row in memory. Use the defaults.")

@@ -1,4 +1,4 @@
-"""A problem whose passes run over a source, and whose rows in memory only stand for the source's."""
+"""A problem whose passes run over a source, while only a coreset of its rows is in memory."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,11 +18,11 @@ from empbayes.streaming.first_pass import FirstPass
 from empbayes.streaming.passes import StreamedPasses
 from empbayes.streaming.source import Piece, Source
 
-EXTRA_STARTS = 6000
+EXTRA_STARTS = 6000  # slots for the worst-fitted rows; a full search asks for this many
 
 
 class StreamedProblem(Problem):
-    """`rows` is the stand-in and then some places for starts: true rows that a search wants to start from."""
+    """`rows` holds the coreset, and then slots for extra starts: true rows that a search has asked for."""
 
     passes: StreamedPasses
 
@@ -31,9 +31,9 @@ class StreamedProblem(Problem):
         kernel, objective, box, device = first_pass.kernel, setup.objective, first_pass.box, setup.device
         rng = np.random.default_rng(setup.seed)
         near = Problem(kernel, objective, distinct(first_pass.coreset.rows), box, device, rng)
-        places = near.rows.take(np.arange(min(EXTRA_STARTS, first_pass.rows)) % len(near.rows))
-        places = replace(places, weights=np.full(len(places), first_pass.lightest / len(places)))
-        super().__init__(kernel, objective, joined([near.rows, places]), box, device, rng)
+        slots = near.rows.take(np.arange(min(EXTRA_STARTS, first_pass.rows)) % len(near.rows))
+        slots = replace(slots, weights=np.full(len(slots), first_pass.lightest / len(slots)))
+        super().__init__(kernel, objective, joined([near.rows, slots]), box, device, rng)
         self._first_start, self.count = len(near.rows), first_pass.rows
         self.passes = StreamedPasses(source, setup, first_pass.weight, self._admit)
         self.binned = self.on(near.binned.rows)
@@ -44,7 +44,7 @@ class StreamedProblem(Problem):
         return self.binned
 
     def _admit(self, starts: Rows) -> Index:
-        """The starts replace the last ones in place, since a caller may already hold `centres`."""
+        """Overwrite the slots with new starts, in place, since a caller may already hold `centres`."""
         index = np.arange(self._first_start, len(self.rows))[: len(starts)]
         starts, rows = starts.take(slice(len(index))), self.rows
         pairs = [(rows.y, starts.y), (rows.centres, starts.centres), (rows.widths, starts.widths)]
@@ -58,7 +58,7 @@ class StreamedProblem(Problem):
 
 @contextmanager
 def naming_rows(source: Source, setup: Setup) -> Iterator[None]:
-    """Look among the source's rows for one that a kernel failed on in the stand-in."""
+    """If the kernel fails on a row of the coreset, find that row in the source and report its number."""
     try:
         yield
     except KernelFault as fault:

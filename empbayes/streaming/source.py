@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 PIECE_NUMBERS = 1 << 19  # of y
 MOST_LOADED = 1 << 22  # numbers. A map or a file with no more is read whole, which is faster
-FAN_IN = 8
+FAN_IN = 8  # results that are combined at each node of the tree
 
 
 class Source:

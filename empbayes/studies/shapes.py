@@ -83,14 +83,14 @@ def clusters(rng: Generator, rows: int, dimension: int, count: int = 10, spread:
     def told(y: Array, noise: Noise) -> eb.Prior:
         precision = np.linalg.inv(noise["cov"]) if "cov" in noise else _se(y, noise) ** -2.0
         full = precision.ndim == 3
-        pull = (precision @ y[:, :, None])[:, :, 0] if full else precision * y
+        score = (precision @ y[:, :, None])[:, :, 0] if full else precision * y
         centres, sizes = prior.atoms, prior.weights
         for _ in range(10):
             squares = centres[:, :, None] * centres[:, None] if full else centres**2
-            terms = pull @ centres.T - 0.5 * precision.reshape(rows, -1) @ squares.reshape(count, -1).T
+            terms = score @ centres.T - 0.5 * precision.reshape(rows, -1) @ squares.reshape(count, -1).T
             shares = sizes * np.exp(terms - terms.max(axis=1, keepdims=True)) + TINY
             shares /= shares.sum(axis=1, keepdims=True)
-            total, sums, sizes = np.tensordot(shares.T, precision, 1), shares.T @ pull, shares.sum(axis=0)
+            total, sums, sizes = np.tensordot(shares.T, precision, 1), shares.T @ score, shares.sum(axis=0)
             centres = np.linalg.solve(total, sums[:, :, None])[:, :, 0] if full else sums / total
         return eb.DiscretePrior(centres, sizes)
 
@@ -106,9 +106,9 @@ def _curve(rng: Generator, rows: int, dimension: int, points: Array) -> Shape:
         mean, excess = y.mean(axis=0), np.cov(y.T) - np.diag((_se(y, noise) ** 2).mean(axis=0))
         found = np.linalg.eigh(excess)[1][:, -points.shape[1] :]
         some = {name: part[:5000] if np.ndim(part) else part for name, part in noise.items()}
-        precision, pull = _weighted(y[:5000] - mean, some, found)
+        precision, score = _weighted(y[:5000] - mean, some, found)
         cov = np.linalg.inv(precision)
-        inside = eb.fit((cov @ pull[:, :, None])[:, :, 0], cov=cov, tol=1e-3).prior
+        inside = eb.fit((cov @ score[:, :, None])[:, :, 0], cov=cov, tol=1e-3).prior
         return eb.DiscretePrior(mean + inside.points @ found.T, inside.weights)
 
     return Shape(prior.atoms[rng.integers(len(points), size=rows)], prior, told)

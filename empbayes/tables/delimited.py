@@ -33,7 +33,7 @@ def as_text(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
 
 
 def _delimiter(header: Header) -> str:
-    """Tabs stand in for spaces, whose runs DuckDB would take for empty cells."""
+    """Spaces are replaced by tabs, since DuckDB would read a run of spaces as empty cells."""
     return header.delimiter.replace(" ", "\t")
 
 

@@ -14,7 +14,7 @@ from empbayes._base.arrays import Array
 
 Form: TypeAlias = Literal["isotropic", "diagonal", "factors", "full"]
 
-ROUNDS = 25
+ROUNDS = 25  # the most alternations between the factors and the variances
 MARGIN = 1.5  # Tracy–Widom units above the edge, which noise alone passes about one time in a hundred
 MOST_COORDINATES_PER_ROW = 0.7  # for a full covariance; beyond it only factors can be learned
 
@@ -22,9 +22,9 @@ MOST_COORDINATES_PER_ROW = 0.7  # for a full covariance; beyond it only factors 
 class Estimate(NamedTuple):
     cov: Array  # unbiased, so perhaps not positive definite
     noise: Array  # (d, d): the typical noise
-    rows: float  # as they count for a covariance
-    rows_each: Array  # (d,): and for each variance
-    total: float  # and for a mean
+    rows: float  # the effective number of rows for a covariance
+    rows_each: Array  # (d,): the effective number for each variance
+    total: float  # the effective number for a mean
 
 
 class _Spectrum(NamedTuple):
@@ -33,7 +33,7 @@ class _Spectrum(NamedTuple):
     values: Array
     loadings: Array
     duals: Array  # the inverse transpose of the loadings
-    rank: int  # how many values stand out
+    rank: int  # how many eigenvalues are above the noise
 
 
 def shrunk(estimate: Estimate, form: Form, start: Array) -> tuple[Array, Array]:
@@ -75,7 +75,7 @@ def _spectrum(estimate: Estimate, variances: Array, with_factors: bool) -> _Spec
 
 
 def _variances(estimate: Estimate, spectrum: _Spectrum, variances: Array, equal: bool) -> Array:
-    """One scoring step on what the factors leave, pulled toward a common value."""
+    """One Fisher scoring step on the variances that the factors leave, shrunk toward a common value."""
     rank = spectrum.rank
     rest = spectrum.duals[:, rank:]
     excess = spectrum.values[rank:] / (1 - rank / max(estimate.total, 1)) - 1
@@ -89,7 +89,7 @@ def _variances(estimate: Estimate, spectrum: _Spectrum, variances: Array, equal:
 
 
 def _positive(values: Array, unsure: Array) -> Array:
-    """Near the mean of a normal cut off at zero: what cannot be told from zero is not taken for zero."""
+    """Approximate the mean of a normal truncated at zero, so that an uncertain variance stays positive."""
     values = np.maximum(values, -3 * np.sqrt(unsure))
     return np.asarray((values + np.sqrt(values**2 + 2 * unsure)) / 2)
 

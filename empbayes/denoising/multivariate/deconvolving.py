@@ -10,13 +10,13 @@ from empbayes.denoising.multivariate.normal_fit import fit_normal
 from empbayes.kernels.normal import NormalLikelihood
 from empbayes.priors.factor_mixture import FactorMixturePrior, FactorNormal
 
-FEWEST_ROWS = 3.0  # of a normal that is kept
+FEWEST_ROWS = 3.0  # a normal that explains fewer rows is dropped
 
 
 class Deconvolved(NamedTuple):
     sizes: Array
     normals: list[FactorNormal]
-    score: float  # the log-likelihood, less a price for each parameter
+    score: float  # the log-likelihood, less a penalty for each parameter
 
 
 def normals_of_groups(

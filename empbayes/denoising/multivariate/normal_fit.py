@@ -20,7 +20,7 @@ MAX_STEPS = 20
 
 
 class Sums(NamedTuple):
-    """Over the rows, under one normal."""
+    """Sums over the rows, under one normal."""
 
     log_likelihood: Array
     score: Array
@@ -51,9 +51,9 @@ def summed(table: NormalLikelihood, normal: FactorNormal) -> Sums:
 def stepped(
     normal: FactorNormal, sums: Sums, count: float, form: Form, means: int = 1, length: float = 1
 ) -> FactorNormal:
-    """`means` is how many means these rows pay for. With none, the normal's own stays where it is."""
+    """Take one scoring step. `means` counts the means fitted to these rows; zero fixes the mean."""
     cov, dimension = normal.cov, len(normal.mean)
-    # A coordinate that no row has seen gets a trace of a row that agrees with the normal.
+    # A coordinate that no row has gets a small pseudo-observation that agrees with the normal.
     own = sums.information.diagonal()
     unseen = own < 1e-9 / cov.diagonal()
     trace = np.diag(unseen * 0.5 / cov.diagonal())
@@ -98,7 +98,7 @@ def fit_normal(
 
 
 def widened(table: NormalLikelihood, normal: FactorNormal, spread: Array) -> FactorNormal:
-    """By what is unsure about its mean, were any one row left out. The mean's own prior has this `spread`."""
+    """Widen a normal by the leave-one-out uncertainty of its mean, whose prior has the sd `spread`."""
     rows = (table.weights @ table.seen.expand_as(table.y)).cpu().numpy()
     left = np.sqrt(np.maximum(1 - 1 / (rows + 1e-300), 0))
     information = summed(table, FactorNormal.diagonal(normal.mean, normal.variances)).information
@@ -111,7 +111,7 @@ def widened(table: NormalLikelihood, normal: FactorNormal, spread: Array) -> Fac
 
 
 def _definite(matrix: Array, scales: Array) -> Array:
-    """Without the negative part that rounding may have left."""
+    """Remove the negative eigenvalues that rounding may have left."""
     values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
     vectors = vectors * scales[:, None]
     return np.asarray(vectors * np.maximum(values, 1e-10 * max(values[-1], 1)) @ vectors.T)

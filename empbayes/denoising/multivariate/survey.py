@@ -19,10 +19,10 @@ from empbayes.kernels.capabilities import is_conjugate
 from empbayes.kernels.normal import NormalLikelihood
 from empbayes.priors.factor_mixture import FactorMixturePrior, FactorNormal
 
-MOST_NUMBERS = 2_000_000  # rows times coordinates, to learn from
-MOST_SEARCHED = 4000  # rows, to find how many groups there are
-MOST_LINKED = 2000  # rows, for Ward's tree
-OUTLYING = 10.0  # spreads
+MOST_NUMBERS = 2_000_000  # the most rows × coordinates to learn from
+MOST_SEARCHED = 4000  # the most rows used to choose the number of groups
+MOST_LINKED = 2000  # the most rows in Ward's tree, whose cost grows with their square
+OUTLYING = 10.0  # a row this many spreads from the centre would set a normal's scale, and may be left out
 
 
 def has_normal_vectors(survey: Survey) -> bool:
@@ -52,7 +52,7 @@ class VectorSurvey:
 
     @cached_property
     def table(self) -> NormalLikelihood:
-        """In random order, less up to 1% of rows so far out that they would set a normal's scale."""
+        """The rows in random order, without up to 1% that are so far out as to set a normal's scale."""
         table, (centre, spread, _) = self.whole, map(self.whole.tensor, self.survey.scales)
         far = (table.seen * (table.y - centre).abs() / (spread**2 + table.variances).sqrt()).amax(dim=1)
         limit = max(OUTLYING, float(far.sort().values[max(len(far) - 2 - len(far) // 100, 0)]))
@@ -74,7 +74,7 @@ class VectorSurvey:
 
     @cached_property
     def _tree(self) -> tuple[NormalLikelihood, Array]:
-        """Ward's, on rows denoised by a normal, which also fills their gaps."""
+        """Ward's tree of the rows, after a normal prior has denoised them and filled missing values."""
         table, normal = self.table.take(slice(MOST_LINKED)), self.normal("factors")
         points = normal.convolution(table).means[0].cpu().numpy()
         return table, ward((points - normal.mean) / np.sqrt(self.survey.scales[2] ** 2 + normal.variances))
@@ -87,7 +87,7 @@ class VectorSurvey:
         return table, branch_shares(table, tree, count)
 
     def widened(self, normal: FactorNormal, shares: Tensor | None = None) -> FactorNormal:
-        """By what is unsure about its mean, given each row's share in it."""
+        """Widen a normal by the uncertainty of its mean. `shares` is each row's membership in it."""
         table = self.table if shares is None else self.table.weighted(shares)
         spread = self.survey.scales[1]
         # A rare coordinate must not borrow the others' variance: nothing would show that to be wrong.

@@ -1,4 +1,4 @@
-"""Average fitted mixtures by their evidence, and each normal over what is unsure about it."""
+"""Average fitted mixtures by their evidence, and each normal over the uncertainty in its parameters."""
 
 import math
 
@@ -12,11 +12,11 @@ from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, M
 from empbayes.denoising.survey import Survey
 from empbayes.priors.normal_mixture import NormalMixturePrior
 
-LEAST_SHARE = 0.02
+LEAST_SHARE = 0.02  # a mixture with less than this share of the best one's evidence is left out
 STRETCHES = np.array([-2.0, -1, 0, 1, 2])  # of a normal's log scale, in its standard errors
 # A mean's variance counts twice: once for itself, and once because each row has drawn the mean toward it.
 UNSURE = 2.0
-ALIKE = 0.02  # normals that lose less than this, for each unit of the lighter, are merged
+ALIKE = 0.02  # two normals are merged if that loses less than this, for each unit of the lighter's weight
 NULL_PSEUDO_COUNT = 1.2  # times the root of the rows, which raises the null share by about its standard error
 
 
@@ -27,7 +27,7 @@ def averaged(survey: Survey, fits: list[Fitted]) -> tuple[NormalMixturePrior, li
 
 
 def blended(survey: Survey, fits: list[Fitted]) -> tuple[Components, list[tuple[float, Fitted]]]:
-    """The same as bare components, where a point is a normal with no covariance."""
+    """`averaged` as bare components, in which a point mass is a normal with zero covariance."""
     shares = softmax([fit.evidence for fit in fits])
     members = [(shares[k], fits[k]) for k in np.argsort(-shares) if shares[k] > LEAST_SHARE * shares.max()]
     members = [(share / sum(s for s, _ in members), fit) for share, fit in members]
@@ -84,7 +84,7 @@ def _widened(survey: Survey, fit: Fitted) -> Components:
 
 
 def spike_points(survey: Survey) -> Array:
-    """Where theta may have a point mass: the null, or else the ends of its support that some rows favour."""
+    """Where theta may have a point mass: the null, or else any end of its support that is a row's mode."""
     if survey.null is not None:
         return survey.link.inverse(survey.null[None])
     centres, box = survey.problem.box.clip(survey.rows.centres), survey.problem.box
@@ -101,7 +101,7 @@ def null_pseudo_count(survey: Survey) -> float:
 
 
 def conservative_null_prior(survey: Survey, fits: list[Fitted] | None = None) -> NormalMixturePrior:
-    """Always with a point at the null, whose share is pushed up as far as the data allow.
+    """A prior with a point mass at the null, whose share is as large as the data allow.
 
     Nothing can tell the null from values very near it, so sign and null figures must assume the worst.
     """

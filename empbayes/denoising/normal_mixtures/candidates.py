@@ -11,10 +11,10 @@ from empbayes.kernels.capabilities import is_conjugate
 from empbayes.kernels.quadrature import MAX_DIMENSION
 
 SIZES = 1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50, 64
-MOST_PARAMETERS = 200
-MOST_ATOMS = 300
-MOST_FREE_COORDINATES = 5
-HOPELESS = 5.0  # nats of evidence
+MOST_PARAMETERS = 200  # of one mixture; each step of its fit forms a matrix with this many columns
+MOST_ATOMS = 300  # the NPMLE's heaviest, to start from; merging them compares every pair
+MOST_FREE_COORDINATES = 5  # a free covariance has a number of parameters that grows with the square of this
+HOPELESS = 5.0  # a mixture this many nats of evidence behind the best adds almost nothing to the average
 
 
 def takes_free_mixtures(survey: Survey) -> bool:
@@ -94,7 +94,7 @@ def _starts(survey: Survey, points: Array) -> tuple[Array, dict[int, Components]
 
 
 def _with_a_wide_one(survey: Survey, mixture: Components) -> Components:
-    """Merging finds clusters. This start finds heavy tails, which are scales about one centre."""
+    """Add a wide normal at the heaviest one's mean. This start finds heavy tails, which merging misses."""
     weights = mixture.weights[-len(mixture.means) :]
     heaviest = int(weights.argmax())
     covs = mixture.covs.copy()

@@ -19,11 +19,11 @@ from empbayes._base.arrays import Array
 from empbayes._base.threads import in_parallel
 from empbayes.denoising.survey import Survey
 
-MEAN_SCALE, SLANT_SCALE = 1.5, 0.7
-LONGEST_STEP = 1.5  # in a logarithm
-SETTLED = 0.01  # nats
+MEAN_SCALE, SLANT_SCALE = 1.5, 0.7  # the scales of the Student t priors on means and off-diagonal entries
+LONGEST_STEP = 1.5  # the most that one step may change a log scale or a log odds
+SETTLED = 0.01  # nats; the fit stops when a step promises about this little
 MAX_STEPS = 60
-SLOW_AFTER, SECANTS = 10, 4  # steps
+SLOW_AFTER, SECANTS = 10, 4  # a fit that is still going after so many steps uses its last few secants
 BLOCK_NUMBERS = 1 << 17
 
 
@@ -71,7 +71,7 @@ def _by_factor(dimension: int) -> Array:
 
 
 def _secant_updates(information: Array, path: list[tuple[Array, Array]]) -> None:
-    """Make it agree with the gradients along a path, by Powell's damped BFGS updates.
+    """Update the information in place to match the gradients along a path, by Powell's damped BFGS.
 
     Squared scores overstate the curvature where a mixture fits some rows badly, and then the steps crawl.
     """
@@ -85,7 +85,7 @@ def _secant_updates(information: Array, path: list[tuple[Array, Array]]) -> None
 
 
 class MixtureFit:
-    """`favour` is the Dirichlet count of each point; a normal's is one."""
+    """`pseudo_count` is the Dirichlet parameter of each point mass. That of a normal is one."""
 
     def __init__(self, survey: Survey, points: Array, normals: int, pseudo_count: float = 1.0) -> None:
         self._survey, self._points, self._normals = survey, points, normals
@@ -99,7 +99,7 @@ class MixtureFit:
         )
         self._logits = len(self._counts) - 1
         self._log_peaks = np.log(2 / (math.pi * 3**0.5 * self._scales))
-        self._axes = np.append(np.arange(survey.dimension), self._lower[0])  # that each parameter moves
+        self._axes = np.append(np.arange(survey.dimension), self._lower[0])  # the axis of each parameter
         self._in_logs = np.append(np.ones(self._logits, bool), np.tile(self._is_log, normals))
         self._jitter = 1 + 1e-12 * np.eye(survey.dimension)
         self._at_points = survey.at_points(points)
@@ -182,7 +182,7 @@ class MixtureFit:
         by_row = typical[self._axes].T * chain**2
         by_row = np.where(self._is_log, np.minimum(by_row, 1) ** 2, by_row)
         student, wide = 4 / (3 * self._scales**2 + sizes**2), sizes**2 / (1 + sizes**2)
-        # A slope in a quantity is a bend in its logarithm.
+        # On a log scale, the first derivative also contributes to the curvature.
         extra = np.maximum(-gradient, 0) * self._in_logs
         extra[logits:] *= 2
         extra = np.minimum(extra, 4)
@@ -196,14 +196,14 @@ class MixtureFit:
         return gradient, information
 
     def fitted(self, start: Components, hopeless: float = -np.inf) -> Fitted:
-        """By Levenberg–Marquardt. It stops early if the evidence is sure to stay below `hopeless`."""
+        """Fit by Levenberg–Marquardt, and stop early if the evidence will stay below `hopeless`."""
         x = self._packed(start)
         value, damping = self._at(x, None), 0.01
         in_logs, counts, identity = self._in_logs, self._counts, np.eye(len(x))
         # The K! ways to label the normals cancel against a Poisson prior, 1 / K!, on their number.
         constant = gammaln(counts.sum()) - gammaln(counts).sum()
         volume = 0.0
-        path: list[tuple[Array, Array]] = []  # each place, and its gradient
+        path: list[tuple[Array, Array]] = []  # the parameters and the gradient at each step
         for step in range(MAX_STEPS if self._normals else 0):
             self._survey.bar.tick()
             gradient, information = self._slopes(value)
@@ -214,7 +214,7 @@ class MixtureFit:
                 - np.log(scale).sum()
             )
             path.append((x, gradient))
-            # A lone normal crawls only toward a far outlier, which is better left to the guards.
+            # A single normal is slow only near a far outlier, which the defensive components should take.
             if step >= SLOW_AFTER and self._normals > 1:
                 _secant_updates(
                     information, [(at * scale, slope / scale) for at, slope in path[-SECANTS - 1 :]]

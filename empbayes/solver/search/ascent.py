@@ -1,4 +1,4 @@
-"""Climb the direction function from many points at once, by Newton's method in a trust region."""
+"""Maximise the direction function from many starts at once, by Newton's method in a trust region."""
 
 from typing import NamedTuple
 
@@ -10,10 +10,10 @@ from empbayes.numerics.slopes import Axes, Slopes
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
 
-MAX_STEPS = 60
-FIRST_REACH = 0.5  # distances are in noise widths
-NEIGHBOURLY = 0.6
-SAME_PATH = 0.1  # climbers this close share a fate, so only the higher goes on
+MAX_STEPS = 60  # of one ascent; a safeguard, since each stops when its predicted gain is negligible
+FIRST_REACH = 0.5  # the first radius of the trust region; all distances here are in noise widths
+NEIGHBOURLY = 0.6  # on a line, a start is dropped if a higher one lies within this distance uphill
+SAME_PATH = 0.1  # two ascents this close will reach the same maximum, so only the higher continues
 
 
 class Ascents(NamedTuple):
@@ -22,10 +22,10 @@ class Ascents(NamedTuple):
     points: Array
     gaps: Array
     widths: Array
-    onward: Array  # where each would go next
+    onward: Array  # the next trial point of each ascent
 
     def distinct(self, unit: Array) -> "Ascents":
-        """The highest in each neighbourhood, highest first."""
+        """Keep the highest point in each neighbourhood, and sort them from the highest."""
         best = best_in_cells(self.points, self.gaps, self.widths, unit, 0.5)
         return Ascents(*(part[best] for part in self))
 
@@ -33,16 +33,16 @@ class Ascents(NamedTuple):
 def ascend(
     problem: Problem, iterate: Iterate, points: Array, slopes: Slopes, steps: int, tol: float, exact: bool
 ) -> Ascents:
-    """Climb to the local_maxima, but for only `steps` evaluations once a gap above `tol` has shown.
+    """Ascend from each point to a local maximum. Once a gap above `tol` is found, stop after `steps` steps.
 
-    A climber whose summit is close by then steps on to it unseen.
+    An ascent that is stopped near its maximum takes one more Newton step, without evaluating the result.
     """
     slopes = iterate.landscape(slopes)
     reach = np.full(len(points), FIRST_REACH)
     finished = []
     for step in range(MAX_STEPS + 1):
         axes = Axes.at(points, slopes, problem.box)
-        # The nudge moves a climber off a saddle, where the slope vanishes.
+        # The tiny offset moves a point off a saddle, where the gradient vanishes.
         slope = axes.slope + 1e-30
         lengths = slope / np.maximum(-axes.curvature, np.abs(slope) / reach[:, None])
         stride = np.abs(lengths).max(axis=1)
@@ -89,7 +89,7 @@ def _joined(parts: list[Ascents]) -> Ascents:
 
 
 def _below_a_neighbour(points: Array, slopes: Slopes, hopeful: Mask, trial: Array) -> Mask:
-    """On a line, the climbers whose way up leads past a higher one close by, with no summit before it."""
+    """On a line, the starts that would pass a higher start nearby before they reach a local maximum."""
     order = np.argsort(points)
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order))

@@ -14,12 +14,12 @@ from empbayes.priors.discrete import DiscretePrior
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
 
-AFFORDABLE_PAIRS = 10_000_000
-MAX_FIRST_ATOMS = 300
-MANY_ATOMS = 150
-SATURATED = 230.0  # past this the passes may have capped a ratio, so no finite gap is known
-BINNED_SHARE = 0.7  # of the tolerance; the rest is left for the error of the bins
-LEAST_GAP = -0.3  # a peak this far down is not followed from one round to the next
+AFFORDABLE_PAIRS = 10_000_000  # of a start and a row; a larger search screens its starts on a sketch first
+MAX_FIRST_ATOMS = 300  # keeps the first steps cheap; later steps add the atoms that are missing
+MANY_ATOMS = 150  # from here on steps are costly and some atoms lie close, so the solver is more careful
+SATURATED = 230.0  # above this log height the passes may have capped a ratio, so the gap counts as infinite
+BINNED_SHARE = 0.7  # bins are solved to this share of the tolerance; the rest allows for their error
+LEAST_GAP = -0.3  # a local maximum with a lower gap is not tracked from one search to the next
 
 
 class Peaks(NamedTuple):
@@ -66,7 +66,7 @@ class Search(ABC):
 
 
 class FixedSearch(Search):
-    """Looks at every candidate; on very many rows, first at those that a sketch of them favours."""
+    """Evaluates every candidate. With very many rows, it first tries those that are high on a sketch."""
 
     def __init__(self, candidates: Array, unit: Array) -> None:
         super().__init__(candidates)

@@ -1,7 +1,7 @@
 """The search for the local maxima of a smooth direction function, when atoms may go anywhere.
 
-Most checks make a quick search, which only has to find enough new atoms for a step. A gap within the tolerance
-is reported only after a full search.
+Most checks make a quick search, which only has to find enough new atoms for a step. A gap within the
+tolerance is reported only after a full search.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ from empbayes.solver.search.ascent import MAX_STEPS, ascend
 from empbayes.solver.search.base import AFFORDABLE_PAIRS, BINNED_SHARE, LEAST_GAP, MANY_ATOMS, Peaks, Search
 from empbayes.solver.search.starts import SPARE_PAIRS, between_neighbours, crossings, screen_starts
 
-MAX_STARTS = 12_000  # of a full search; past this the worst fitted rows are added to a part of the candidates
+MAX_STARTS = 12_000  # with more candidates, a full search takes this many and adds the worst-fitted rows
 LOOSE = 5e-5  # single precision will do for a tolerance this large
-FAR = 1e-3  # and while the gap is this large
+FAR = 1e-3  # single precision will also do while the gap is this large
 SKETCH_ERROR = 3e-3  # in three dimensions or more, a sample of the rows cannot show maxima lower than this
 ON_AN_ATOM = 0.15  # in noise widths; a point this close would ascend to the atom
-FULL_STEPS = 3  # of ascent in a full search, once a gap above the tolerance has shown
+FULL_STEPS = 3  # the ascent steps of a full search, once it has found a gap above the tolerance
 
 
 class FreeSearch(Search):
@@ -32,7 +32,7 @@ class FreeSearch(Search):
         self._followed = Peaks(candidates[:0], np.empty(0), candidates[:0])
         self._next = 0  # the candidate that the next quick search begins with
         self._gap = np.inf  # of the last quick search
-        self._optimal: Iterate | None = None  # the last in which a full search found nothing
+        self._optimal: Iterate | None = None  # the last iterate that a full search found optimal
 
     def peaks(self, problem: Problem, iterate: Iterate, tol: float, final: bool) -> Peaks:
         if final or self._is_small(problem):
@@ -73,7 +73,7 @@ class FreeSearch(Search):
         return peaks
 
     def _unvisited(self, problem: Problem, iterate: Iterate, points: Array) -> Array:
-        """The first few that are not where the search will look anyway."""
+        """The first few points that are not near an atom or a maximum that is already tracked."""
         known = np.concatenate([iterate.prior.points, self._followed.points])
         clearance = cdist(points / problem.unit, known / problem.unit).min(axis=1)
         return np.asarray(points[clearance > 2 * ON_AN_ATOM][: len(iterate.prior) // 4 + 16])
@@ -144,7 +144,7 @@ def _worst_rows(problem: Problem, iterate: Iterate, count: int) -> Array:
 
 
 def _in_double_precision(peaks: Peaks, iterate: Iterate) -> Peaks:
-    """With every digit of the gaps that might be the highest."""
+    """Recompute in double precision the gaps that might be the highest."""
     gaps, top = peaks.gaps.copy(), peaks.gaps >= peaks.gaps[0] - LOOSE / 2
     gaps[top] = iterate.gap(iterate.heights(peaks.points[top]))
     return peaks._replace(gaps=gaps).take(np.argsort(-gaps))

@@ -1,4 +1,4 @@
-"""The search on a line where the likelihood has kinks or jumps, so that Newton's method cannot ascend it.
+"""The search on a line when the likelihood has kinks or jumps, where Newton's method does not apply.
 
 Peaks then sit on the kinks, which are mostly the rows' own best values. The search splits, at those values,
 every interval that might hold something higher than the best so far.
@@ -14,7 +14,7 @@ from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
 from empbayes.solver.search.base import LEAST_GAP, Peaks, Search
 
-FEW_PAIRS = 4_000_000  # up to here every kink is simply tried
+FEW_PAIRS = 4_000_000  # with at most this many pairs of a kink and a row, every kink is evaluated
 QUARTERS = np.array([0.25, 0.5, 0.75])
 
 
@@ -70,7 +70,7 @@ def _splits(points: Array, gaps: Array, bar: float, kinks: Array, curvatures: Ar
     before, after = turns[:-1], turns[1:]
     first, last = np.searchsorted(kinks, points[:-1], "right"), np.searchsorted(kinks, points[1:])
     count = last - first
-    # Between kinks the function curvatures upward, by at most 1 / width². Many kinks in an interval average out.
+    # Between kinks the upward curvature is at most 1 / width². Many kinks in an interval average out.
     hidden = (
         lengths**2
         / 4

@@ -11,12 +11,13 @@ from empbayes.solver.problem import Problem
 from empbayes.solver.search.ascent import SAME_PATH, ascend
 from empbayes.solver.search.base import LEAST_GAP
 
-SPARE_PAIRS = 100_000  # work so small that a search may as well do it
-SCREENED_PAIRS, SPREAD_PAIRS = 20_000_000, 5_000_000
-TELLING_ROW = 0.003  # the least part of a peak that one row must be able to supply to be crossed
-SCREENING_STEPS = 6
+SPARE_PAIRS = 100_000  # pairs of a point and a row; so few cost almost nothing to evaluate
+SCREENED_PAIRS, SPREAD_PAIRS = 20_000_000, 5_000_000  # budgets for ranking crossings, and for thinning them
+TELLING_ROW = 0.003  # only rows that can add this much to the direction function are used in crossings
+SCREENING_STEPS = 6  # of ascent on the sketch, which only has to place the maxima roughly
 MARGIN, FINE_MARGIN = 0.01, 2e-6  # added to the measured error of a sketch, and of fine bins
-# Past a plane, level ground has too many cells to start from each. Its few peaks have wide basins.
+# In three dimensions or more, a flat region has too many cells to start from each. Its maxima have wide
+# basins, so a random sample of the cells is enough.
 LEVEL_PAIRS, FEWEST_LEVEL = 5e8, 1000
 
 
@@ -48,16 +49,16 @@ def crossings(problem: Problem, iterate: Iterate) -> Array:
     points = points[np.argsort(-judge.heights(points))[: max(kept, SPREAD_PAIRS // len(problem.rows))]]
     if len(points) == kept:
         return points
-    # Many crowd around each atom, and would leave no room for a new peak that is not yet climbed.
+    # Crossings crowd around each atom. Keeping one in each cell leaves room for new local maxima.
     slopes = judge.rough_direction(points)
     return points[best_in_cells(points, slopes.value, slopes.widths, problem.unit, 0.7)[:kept]]
 
 
 def screen_starts(problem: Problem, iterate: Iterate, points: Array) -> Array:
-    """The starts that are worth a look on all the rows, judged by an ascent on fine bins or else a sketch.
+    """Choose the starts to evaluate on all the rows, by an ascent on fine bins or else on a sketch.
 
-    Where the function is flatter than the error of those, their maxima say nothing, so a start is also kept in
-    each cell of such ground.
+    Where the function is flatter than the error of that approximation, its local maxima are unreliable, so
+    one start is also kept in each cell there.
     """
     fine = problem.finely_binned
     sketch, least = (iterate.sketch, MARGIN) if fine is None else (fine.at(iterate.prior), FINE_MARGIN)
@@ -83,5 +84,5 @@ def screen_starts(problem: Problem, iterate: Iterate, points: Array) -> Array:
 
 
 def _error(iterate: Iterate, sketch: Iterate) -> float:
-    """How far the sketch's gaps may be out, judged by those at the atoms."""
+    """A bound on the error of the sketch's gaps, estimated from its error at the atoms."""
     return 4 * float(np.abs(iterate.gap(iterate.atom_heights) - sketch.gap(sketch.atom_heights)).max())

@@ -1,4 +1,4 @@
-"""Atoms anywhere in parameter space, found by climbing from the rows."""
+"""Atoms anywhere in parameter space, found by ascending the direction function from the rows."""
 
 import numpy as np
 

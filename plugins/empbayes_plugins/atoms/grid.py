@@ -10,9 +10,9 @@ from empbayes.data import Array, Mask
 from empbayes.registry import check_count
 from empbayes.solver import MAX_CANDIDATES, BlockPasses
 
-LEAST_SIZE = {1: 300, 2: 32}
-WIDEST_SPACING = 1.0  # in typical noise widths
-HULL_DIMENSIONS = (2, 3)
+LEAST_SIZE = {1: 300, 2: 32}  # the default points along each axis, by dimension
+WIDEST_SPACING = 1.0  # in typical noise widths; a coarser grid could miss a row's likelihood
+HULL_DIMENSIONS = (2, 3)  # on a line the hull is the box, and in more dimensions it has too many faces
 
 
 class Grid(eb.AtomStrategy):

@@ -40,5 +40,5 @@ class ChiSquare(ScalarKernel):
 
 
 def relative_width(df: Array) -> Array:
-    """Of a variance's likelihood, on its steeper side."""
+    """The relative width of a variance's likelihood, on its steeper side."""
     return np.asarray(np.sqrt(2 / (df + 4)))

@@ -40,7 +40,7 @@ class NegativeBinomial(CountKernel):
     def log_growth(
         self, y: Tensor, low: Tensor, high: Tensor, v: Tensor, dispersion: Tensor, exposure: Tensor
     ) -> Tensor:
-        # Of (t / (t + shift)) ** y. The other factor, (t + shift) ** -size, only shrinks off the real line.
+        # This bounds (t / (t + shift)) ** y. The factor (t + shift) ** -size only shrinks off the real line.
         return power_growth(y, low, v) - power_growth(y, low + _size(dispersion) / exposure, v)
 
     def variance(self, mean: Array, dispersion: Array, exposure: Array) -> Array:

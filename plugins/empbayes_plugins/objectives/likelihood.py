@@ -15,9 +15,10 @@ from scipy.spatial import KDTree
 import empbayes as eb
 from empbayes.data import Array, Index, sampled
 
+# A sampled sketch needs more rows as the prior gains atoms, and as more rows are fitted badly.
 FEWEST_SKETCHED, ROWS_PER_ATOM, ROWS_PER_NEED = 10_000, 50, 20
-UNBINNED = 0.01  # of the direction function, from one row
-UNEVEN = 1e-6  # the lightest row over the mean
+UNBINNED = 0.01  # a row that can add this much to the direction function is kept out of the bins
+UNEVEN = 1e-6  # weights count as very uneven if the lightest is below this share of the mean
 FAR_OUT = 0.6  # past this |log D|, Newton's model of the logarithm misleads
 
 
@@ -43,11 +44,11 @@ class LikelihoodIterate(eb.Iterate):
         problem = self._problem
         if problem.binned is problem:
             return self._sample()
-        return (problem.binned if problem.dimension == 1 else problem.binned_apart(self._telling)).at(
-            self.prior
-        )
+        return (
+            problem.binned if problem.dimension == 1 else problem.binned_apart(self._influential_rows)
+        ).at(self.prior)
 
-    def _telling(self) -> Index:
+    def _influential_rows(self) -> Index:
         """The rows that each hold much of a light atom's curvature, which their bin's mean would lose."""
         rows, needs = self.neglected_rows(len(self._problem.binned.rows) // 4)
         return rows[needs > UNBINNED]
@@ -104,7 +105,7 @@ class LikelihoodIterate(eb.Iterate):
         atoms = np.concatenate([self.prior.points, high])
         usual, lightest = 1 / len(weights), weights.min() / weights.sum()
         shares = [np.full(len(high), usual), np.full(len(high), 0.1 * lightest)]
-        if lightest < UNEVEN * usual:  # a usual seed would take over light rows many widths away
+        if lightest < UNEVEN * usual:  # a seed of mean weight would take over light rows far away
             unit = self._problem.unit
             nearest = KDTree(self._problem.centres / unit).query(high / unit)[1]
             shares[0] = weights[nearest] / weights.sum()

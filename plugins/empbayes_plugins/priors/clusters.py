@@ -1,4 +1,4 @@
-"""A few clusters of one width, which may be none: too many are fitted by EM, and then merged."""
+"""A few clusters of one width, which may be zero. EM fits too many, and they are then merged."""
 
 from typing import NamedTuple
 
@@ -14,11 +14,11 @@ from empbayes.priors import FactorMixturePrior, FactorNormal
 from empbayes.registry import check_count
 from empbayes_plugins.priors.structured import Structured
 
-MOST_CLUSTERS = 150
-LOSSES = 3  # merges in a row that make it clearly worse, before the search ends
-MOST_NEIGHBOURS = 4
+MOST_CLUSTERS = 150  # the most that EM starts from
+LOSSES = 3  # the search ends after this many consecutive merges that clearly lower the score
+MOST_NEIGHBOURS = 4  # that a cluster is stretched toward; each costs a factor
 LEAST_OVERLAP = 0.01  # of a cluster's rows; less is not worth a factor's time
-REACHES = 0.5, 0.4, 0.3, 0.2, 0.1  # of the way to a neighbour
+REACHES = 0.5, 0.4, 0.3, 0.2, 0.1  # shares of the way to a neighbour, tried from the longest
 
 
 class _State(NamedTuple):
@@ -30,7 +30,7 @@ class _State(NamedTuple):
 
     @property
     def score(self) -> float:
-        """The likelihood less a price for each centre, near that of Laplace's method."""
+        """The log-likelihood less a penalty for each centre, close to that of Laplace's approximation."""
         price = 0.5 * (self.centres.shape[1] + 1) * (1 + self.sizes.log1p()).sum()
         return self.log_likelihood - float(price)
 
@@ -49,7 +49,7 @@ class Clusters(Structured):
         return prior, f"{len(normals)} cluster{'s' * (len(normals) > 1)} of one width"
 
     def sketch(self, survey: eb.Survey) -> eb.Prior:
-        """Without bridges, which give up likelihood for the sake of the intervals."""
+        """Skip `_bridged`, which gives up likelihood for the sake of the intervals."""
         if survey.dimension == 1:
             return super().sketch(survey)
         vectors = VectorSurvey.of(survey)
@@ -65,7 +65,7 @@ class Clusters(Structured):
     def _searched(self, vectors: VectorSurvey, fit: "_Fit") -> _State:
         table, fewest = vectors.searched, self.count or 1
         first = max(min(int(2.5 * len(table) ** 0.5), len(table) // 3, MOST_CLUSTERS), fewest)
-        best = state = fit.settled(table, fit.normals_of_groups(*vectors.groups(first)), 3)
+        best = state = fit.settled(table, fit.first_state(*vectors.groups(first)), 3)
         losses = 0
         while len(state.sizes) > fewest and losses < LOSSES:
             merges = min(1 + len(state.sizes) // 12, len(state.sizes) - fewest)
@@ -83,7 +83,7 @@ class _Fit:
         self._mean = vectors.table.tensor(self._overall.mean)
         self._between = vectors.table.tensor(1 / self._overall.variances)  # the centres' prior precision
 
-    def normals_of_groups(self, table: NormalLikelihood, shares: Tensor) -> _State:
+    def first_state(self, table: NormalLikelihood, shares: Tensor) -> _State:
         state = _State(shares, shares, shares, self._overall)
         for _ in range(2):
             state = self._with_width(
@@ -118,7 +118,7 @@ class _Fit:
         return _State(weights.sum(dim=1), centres, information, within)
 
     def _with_width(self, table: NormalLikelihood, state: _State, shares: Tensor) -> _State:
-        """From each row's distance to a centre drawn by its shares."""
+        """Refit the clusters' width from each row's distance to a centre, drawn by the row's shares."""
         below = shares.cumsum(dim=0) < table.tensor(self._rng.random(len(table)))
         chosen = below.sum(dim=0).clamp_(max=len(shares) - 1)
         lags = table.shifted(state.centres[chosen])
@@ -145,7 +145,7 @@ class _Rows:
         return torch.addmm(self._log_marginal - 0.5 * squares @ self._information.T, centres, self._score.T)
 
     def centres(self, weights: Tensor, between: Tensor) -> tuple[Tensor, Tensor]:
-        """Their posterior means and precisions."""
+        """The posterior means and precisions of the centres."""
         shared = len(self._information) == 1
         total, score = (
             (weights.sum(dim=1, keepdim=True) if shared else weights) @ self._information,
@@ -158,7 +158,7 @@ class _Rows:
 
 
 def _merged(state: _State, merges: int) -> _State:
-    """The pairs whose centres are hardest to tell apart, each as one."""
+    """Merge the pairs of clusters whose centres are hardest to tell apart."""
     sizes, centres, information = (part.clone() for part in state[:3])
     losses = ((centres[:, None] - centres) ** 2 / (1 / information[:, None] + 1 / information)).sum(dim=2)
     losses.fill_diagonal_(np.inf)

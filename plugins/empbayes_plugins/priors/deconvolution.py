@@ -5,8 +5,8 @@ from empbayes.denoising import Deconvolved, VectorSurvey, deconvolved, normals_o
 from empbayes.registry import check_count
 from empbayes_plugins.priors.structured import Structured
 
-COUNTS = 2, 3, 4, 6, 8, 11, 16, 22
-SKETCHED = 2, 4, 7, 12
+COUNTS = 2, 3, 4, 6, 8, 11, 16, 22  # the numbers of normals that are tried
+SKETCHED = 2, 4, 7, 12  # a shorter list, for cross-validation
 
 
 class Deconvolution(Structured):
@@ -32,7 +32,7 @@ class Deconvolution(Structured):
         return vectors.mixture(best.sizes, best.normals)
 
     def _searched(self, vectors: VectorSurvey, counts: tuple[int, ...], steps: int) -> Deconvolved:
-        """More normals, until the score has fallen and stayed down."""
+        """Try more and more normals, until the score has fallen and stayed down."""
         fits: list[Deconvolved] = []
         for count in (self.count,) if self.count else counts:
             start = normals_of_groups(*vectors.groups(count), vectors.normal("diagonal"))

@@ -7,8 +7,8 @@ import numpy as np
 import empbayes as eb
 from empbayes.denoising import Fitted, averaged, described, fit_mixtures, one_normal, spike_points
 
-EVEN_ODDS_ROWS = 2000
-LEAST_RATIO = 0.1
+EVEN_ODDS_ROWS = 2000  # with fewer rows a point mass is penalised, since small effects look like nulls
+LEAST_RATIO = 0.1  # a point whose mean likelihood ratio is lower could hold only about one row
 
 
 class Mixtures(eb.PriorFamily):

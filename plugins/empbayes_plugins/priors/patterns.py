@@ -16,10 +16,10 @@ from empbayes.priors import FactorMixturePrior, FactorNormal
 from empbayes_plugins.priors.structured import Structured
 from empbayes_plugins.priors.unimodal import Unimodal
 
-MOST_SCALES = 12
+MOST_SCALES = 12  # for each pattern; each scale is one more component to evaluate
 MOST_LONE = 50  # conditions that get a pattern of their own
 MOST_ROWS = 10_000
-LEARNED = 1, 2, 3, 5, 8
+LEARNED = 1, 2, 3, 5, 8  # the numbers of data-driven patterns that are tried
 
 
 class Patterns(Structured):

@@ -10,7 +10,7 @@ from empbayes.priors import ProductPrior
 from empbayes.registry import check_flag
 from empbayes_plugins.priors.mixtures import Mixtures
 
-MOST_POOLED = 1_000_000  # values
+MOST_POOLED = 1_000_000  # the most values, over all coordinates, that a shared prior is learned from
 
 
 class Product(eb.PriorFamily):

@@ -10,7 +10,7 @@ from empbayes.data import Array, as_floats
 from empbayes.denoising import check_few_coordinates, null_pseudo_count
 from empbayes.numerics import best_weights
 
-MOST_SCALES = 60
+MOST_SCALES = 60  # bounds the work when an outlier stretches the range of scales
 
 
 class Unimodal(eb.PriorFamily):
@@ -74,7 +74,7 @@ def _scale_mixture(
         covs = np.concatenate([0 * covs[:1], covs])
     top = terms.max(axis=0)
     likelihoods = np.exp(np.maximum(terms - top, -200))
-    # The null is favoured by made-up rows that only it can explain.
+    # The pseudo-count enters as extra rows that only the null can explain.
     made_up = np.maximum(np.eye(len(terms), 1), 1e-80)
     shares = np.append(survey.rows.weights, pseudo_count) / (survey.count + pseudo_count)
     weights = best_weights(np.concatenate([likelihoods, made_up], axis=1), shares, 1e-7)
@@ -83,7 +83,7 @@ def _scale_mixture(
 
 
 def _best_mode(survey: eb.Survey) -> Array:
-    """Refined from the best of the NPMLE's heaviest atoms and the rows' median."""
+    """Estimate the mode, starting from the best of the NPMLE's heaviest atoms and the rows' median."""
     centre, _, noise = survey.scales
     prior = survey.atoms[0]
     atoms = prior.points[np.argsort(-prior.weights)[:3]]

@@ -9,8 +9,8 @@ from empbayes.data import LEAST_SAVING, Array, Index, bin_keys, matching_points
 from empbayes.numerics import cell_labels, typical
 
 BIN_SIZES = {1: 0.08, 2: 0.5}  # in standard errors, by how many things vary between rows
-WIDE_BIN, WIDEST_BIN = 0.6, 0.9
-MANY_ROWS, MOST_BINS = 500_000, 20_000
+WIDE_BIN, WIDEST_BIN = 0.6, 0.9  # in standard errors, where more than two things vary between rows
+MANY_ROWS, MOST_BINS = 500_000, 20_000  # in a plane, past either of these the widest bins are used
 FEWEST_FOR_FINE, FINE_BIN = 50_000, 0.1  # such bins miss the direction function by about 5e-7
 
 
@@ -27,7 +27,7 @@ def binned(rows: eb.Rows) -> eb.Rows | None:
 
 
 def finely_binned(rows: eb.Rows) -> eb.Rows | None:
-    """On a line with unequal errors."""
+    """Fine bins, for many rows on a line with unequal errors."""
     if rows.y.shape[1] > 1 or len(rows.widths) < FEWEST_FOR_FINE:
         return None
     return _matched(rows, _labels(rows, rows.widths, FINE_BIN))
@@ -43,7 +43,7 @@ def _matched(rows: eb.Rows, labels: Index) -> eb.Rows | None:
 
 
 def _averaged(rows: eb.Rows, labels: Index, unit: Array) -> eb.Rows:
-    """A bin's more precise rows hold most of its curvature, so its error is a mean that favours them."""
+    """Average each bin. Its error is weighted toward its precise rows, which hold most of the curvature."""
     sharpness = (unit / rows.columns["se"]).clip(1e-60, 1e60) ** 4
     bins = replace(rows, columns={**rows.columns, "sharpness": sharpness}).averaged(labels)
     columns = dict(bins.columns)

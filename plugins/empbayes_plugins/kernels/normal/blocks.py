@@ -91,8 +91,8 @@ class ProductBlock(NormalBlock):
     def _expand(self, points: Array) -> tuple[Array, Array]:
         """φ, (points, features), and its gradient, (points, features, d)."""
         x = (points - self._centre) * self._scale
-        bent = (x @ self._curvature.reshape(-1, x.shape[1]).T).reshape(len(x), *self._linear.shape)
-        return np.einsum("mfd,md->mf", self._linear - 0.5 * bent, x), self._linear - bent
+        quadratic = (x @ self._curvature.reshape(-1, x.shape[1]).T).reshape(len(x), *self._linear.shape)
+        return np.einsum("mfd,md->mf", self._linear - 0.5 * quadratic, x), self._linear - quadratic
 
     def log_prob(self, points: Array) -> Tensor:
         return (self.tensor(self._expand(points)[0]) @ self._features).add_(self._constant)
@@ -100,7 +100,7 @@ class ProductBlock(NormalBlock):
     def _exponents(
         self, expanded: Array, log_divisor: Tensor, numbers: int
     ) -> Iterator[tuple[slice, Tensor]]:
-        """log₂ of the ratios, a tile at a time in one space. The divisor rides along in the product."""
+        """Yield log₂ of the ratios by tiles, in one reused buffer. The divisor is one more feature."""
         phi = self.tensor(LOG2_E * np.concatenate([expanded, np.ones((len(expanded), 1))], axis=1))
         features = torch.cat([self._features, (self._constant - log_divisor)[None]])
         for tile in self.tiles(len(phi), numbers):
@@ -114,7 +114,7 @@ class ProductBlock(NormalBlock):
         return to_host([ratios @ table for _, ratios in self._ratios(expanded, log_divisor)])
 
     def log_mixture(self, points: Array, weights: Array) -> Tensor:
-        """Over each row's peak no term overflows, so their largest need not be found."""
+        """Each term is divided by its row's peak, so none overflows and no maximum is needed."""
         total, shares = torch.zeros_like(self.shares), self.tensor(weights)
         for tile, terms in self._ratios(self._expand(points)[0], self._log_peak):
             total.addmv_(terms.T, shares[tile])
@@ -195,7 +195,7 @@ class ResidualBlock(NormalBlock):
         for tile in self.tiles(len(points)):
             log_prob, score = self._evaluate(points[tile])
             terms = bounded_exp2(log_prob.sub_(log_divisor).mul_(LOG2_E))
-            # A ratio at its floor stands for zero, whatever the size of its score.
+            # A ratio at its floor counts as zero, whatever the size of its score.
             weighted = score * (torch.threshold(terms, 1e-120, 0.0) * self.shares)[:, None]
             terms *= self.shares
             tiles.append((terms.sum(dim=1), weighted.sum(dim=2), weighted @ score.mT, terms @ entries.T))

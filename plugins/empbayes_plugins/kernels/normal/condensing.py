@@ -10,7 +10,7 @@ import empbayes as eb
 from empbayes.data import gauss_points
 from empbayes.numerics import in_parallel
 
-WIDTH = 0.01
+WIDTH = 0.01  # the h above, in standard errors
 MOST_BINS = 20_000
 LEAST_SAVING = 5
 PIECE = 65_536

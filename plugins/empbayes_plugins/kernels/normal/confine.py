@@ -1,4 +1,4 @@
-"""The best point within bounds for a normal bump. Under correlation it is not the nearest one."""
+"""The maximum of a normal likelihood within bounds. Under correlation it is not the nearest point."""
 
 import numpy as np
 

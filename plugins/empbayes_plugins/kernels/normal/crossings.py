@@ -1,7 +1,7 @@
 """Where the likelihoods of a few rows cross.
 
 When rows have oblong noise that points different ways, a point far from all of them can suit them all.
-No ascend from a row leads there, so the search must be given it as a start.
+No ascent from a row leads there, so the search must be given it as a start.
 """
 
 from typing import NamedTuple
@@ -14,9 +14,9 @@ from empbayes.numerics import Box
 from empbayes_plugins.kernels.normal.confine import confined
 from empbayes_plugins.kernels.normal.noise import precision
 
-MOST_NUMBERS = 3e6
-FAR = 2.0  # squared distance, in the other row's noise, from which a ascend may not arrive
-LOWEST, FAINTEST = 0.1, 1e-4
+MOST_NUMBERS = 3e6  # caps the pairs of rows times the entries of a precision matrix
+FAR = 2.0  # rows closer than this squared Mahalanobis distance are skipped: an ascent from either would do
+LOWEST, FAINTEST = 0.1, 1e-4  # the least height of a crossing, and the least that each row must add to it
 
 
 class Bumps(NamedTuple):
@@ -73,7 +73,7 @@ def _crossed(first: Bumps, second: Bumps, count: int, allowed: np.ndarray | np.b
     i, j, lags, ours, theirs = (part[far] for part in (i, j, lags, ours, theirs))
     tops = first.heights[i], second.heights[j]
     heights, other = np.ones((2, len(i)))
-    # First where both fit best, then one step up their sum, which the taller pulls toward itself.
+    # Start at the mode of their product, then take one ascent step on their sum, toward the taller.
     for _ in range(2):
         share = (other / (heights + other + 1e-300))[:, None, None]
         total = (1 - share) * ours + share * theirs

@@ -1,4 +1,4 @@
-"""The lattices of many blocks as one, so that a point costs the same however many rows there are."""
+"""A fast Gauss transform: many blocks' lattices as one, so a point's cost does not grow with the rows."""
 
 import math
 from collections.abc import Sequence
@@ -14,14 +14,14 @@ from empbayes_plugins.kernels.normal.blocks import NormalBlock
 from empbayes_plugins.kernels.normal.lattice import RADIUS, Lattice, Line
 from empbayes_plugins.kernels.normal.lattice_block import SLOPES, LatticeBlock
 
-MOST_NODES, LONGEST_SIDE, NODES_PER_ROW = 4_000_000, 4000, 12  # in nodes
-POINTS = 3000  # about how many a block would see, were it left out
-LEAST_SHARE = 0.9  # of the rows
-COARSE, SEARCHED = 4, 2  # every so many nodes carry the metric, and are looked at for local_maxima
+MOST_NODES, LONGEST_SIDE, NODES_PER_ROW = 4_000_000, 4000, 12  # limits on the lattice's size
+POINTS = 3000  # about how many points a search evaluates, for weighing a lattice against direct sums
+LEAST_SHARE = 0.9  # the transform pays only if it covers this share of the rows
+COARSE, SEARCHED = 4, 2  # the strides, in nodes, for storing the metric and for listing local maxima
 
 
 def lattice_transform(blocks: Sequence[Block], log_divisors: Sequence[Tensor]) -> GaussTransform | None:
-    """The field of the blocks that have a lattice, if they hold nearly all the rows."""
+    """The transform of the blocks that have a lattice, if they hold nearly all the rows."""
     divisors = {
         block: divisor
         for block, divisor in zip(blocks, log_divisors, strict=True)
@@ -52,7 +52,7 @@ def _rows(blocks: Sequence[Block]) -> int:
 
 
 def _covering(blocks: list[LatticeBlock], axis: int) -> Line:
-    """Fine enough for every block, and as long as their rows lie, since no summit is beyond them."""
+    """Nodes that are fine enough for every block and span their rows, beyond which no maximum lies."""
     width = min(block.lines[axis].width for block in blocks) / math.sqrt(2)
     ends = [side[axis] for block in blocks for side in (block.extent.low, block.extent.high)]
     return Line.over(min(ends) - 2 * RADIUS * width, max(ends) + 2 * RADIUS * width, width)

@@ -16,7 +16,7 @@ from empbayes.data import Array
 from empbayes.kernels import LOG2_E, LOG2_LIMIT, bounded_exp2, to_host
 
 SPACING = 0.66  # of τ: good to 3e-10 for the narrowest bumps
-RADIUS = 7.5  # a bump is left out from this many of its widths
+RADIUS = 7.5  # a bump is negligible beyond this many of its widths
 WINDOW = 2 * math.ceil(RADIUS / SPACING)
 POINTS_AT_ONCE = 256
 

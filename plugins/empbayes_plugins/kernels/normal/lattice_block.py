@@ -19,21 +19,21 @@ from empbayes.solver import runs
 from empbayes_plugins.kernels.normal.blocks import ProductBlock
 from empbayes_plugins.kernels.normal.lattice import Lattice, Line
 
-# Costs are in exponentials.
-OPERATIONS, LOOKUP = 70, 600  # of a large matrix product in one; of reading the lattice at a point
+# Costs are in units of one exponential.
+OPERATIONS, LOOKUP = 70, 600  # matrix operations that cost one unit; the cost of one lattice lookup
 HEIGHTS, MIXTURE, SLOPES = 1.3, 1.5, 4.0  # of each direct sum, for a row and a point
 MOST_NODES = 400_000
 FIRST_RADIUS = 7.0  # in the first step's widths
 FAINT = -12.0  # a log marginal this far below its row's peak may have lost terms off the lattice
-TALL = 3.0  # and the tails of a row whose log ratio peaks above this are not negligible
+TALL = 3.0  # if a row's weighted log ratio peaks above this, its tails off the lattice are not negligible
 
 
 class LatticeBlock(ProductBlock):
-    _kept: tuple[Tensor, Lattice] | None = None  # a divisor, and the rows spread by it
+    _kept: tuple[Tensor, Lattice] | None = None  # the last divisor, and the lattice that was built for it
 
     @cached_property
     def precision(self) -> Array:
-        """The mean in each coordinate."""
+        """The rows' mean precision in each coordinate."""
         return np.asarray(np.mean(self._rows.columns["se"] ** -2.0, axis=0))
 
     @cached_property
@@ -41,7 +41,7 @@ class LatticeBlock(ProductBlock):
         return self.reach(0)
 
     def _first_step(self) -> tuple[Array, Array]:
-        """τ, and the widths that leave it, (rows, 2)."""
+        """τ, and the sds √(σ² − τ²) of the noise's first step, (rows, 2)."""
         se = self._rows.columns["se"]
         last = se.min(axis=0) / math.sqrt(2)
         return last, np.sqrt(se**2 - last**2)
@@ -67,14 +67,14 @@ class LatticeBlock(ProductBlock):
 
     @cached_property
     def _cost(self) -> float:
-        """Of taking the rows to the lattice or back."""
+        """The cost of summing the rows onto the lattice, or of reading them back."""
         if self.lines[0].size * self.lines[1].size > MOST_NODES:
             return math.inf
         rows, across, along = np.array([[each.stop - each.start for each in part] for part in self._layout]).T
         return float(rows @ (1.2 * (across + along) + 2 * across * along / OPERATIONS))
 
     def pays(self, points: int, pair: float) -> bool:
-        """Against a direct sum that costs `pair` for each row and point."""
+        """Whether the lattice beats a direct sum that costs `pair` for each row and point."""
         return points > 30 and self._cost + LOOKUP * points < pair * points * len(self.shares)
 
     @cached_property
@@ -91,7 +91,7 @@ class LatticeBlock(ProductBlock):
         return found
 
     def _runs(self) -> Iterator[tuple[slice, tuple[slice, slice], list[Tensor]]]:
-        """Each run, its nodes, and in one space its masses along both coordinates and room for a product."""
+        """Yield each run, its nodes, and a buffer with its masses along both axes and room for a product."""
         for run, *nodes in self._layout:
             across, along = (each.stop - each.start for each in nodes)
             space = self.scratch(across + 2 * along, run.stop - run.start)
@@ -108,10 +108,10 @@ class LatticeBlock(ProductBlock):
             return super().log_mixture(points, weights)
         lines = self.lines
         first, second = (line.bumps(at, self.shares) for line, at in zip(lines, points.T, strict=True))
-        blurred = (first.T * self.tensor(weights)) @ second
-        values, masses = torch.empty_like(self.shares), torch.zeros_like(blurred)
+        smoothed = (first.T * self.tensor(weights)) @ second
+        values, masses = torch.empty_like(self.shares), torch.zeros_like(smoothed)
         for run, nodes, (across, along, room) in self._runs():
-            torch.sum(torch.mm(blurred[nodes].T, across, out=room).mul_(along), dim=0, out=values[run])
+            torch.sum(torch.mm(smoothed[nodes].T, across, out=room).mul_(along), dim=0, out=values[run])
             if spreads:
                 masses[nodes].addmm_(across.mul_(self.shares[run] / values[run]), along.T)
         faint = (values.log_() - self._log_peak < FAINT).nonzero()[:, 0]

@@ -28,7 +28,7 @@ class L2(eb.Objective):
     fewest_to_bin = 8000
 
     def limits(self, bounds: Box, centres: Array, unit: Array) -> Box:
-        """Bounds can leave mass that no row wants, and it would spread to infinity: keep it by the rows."""
+        """Under bounds, keep atoms near the rows. Mass that fits no row would otherwise go to infinity."""
         if not bounds.limits_anything:
             return bounds
         low, high = centres.min(axis=0) - self.overhang * unit, centres.max(axis=0) + self.overhang * unit

@@ -12,16 +12,16 @@ from empbayes.numerics import cell_labels, distinct_labels, one_of_each
 from empbayes.solver import BlockPasses
 from empbayes_plugins.kernels.normal.noise import precision
 from empbayes_plugins.objectives.l2.interpolation import tabulated
-from empbayes_plugins.objectives.l2.overlap import AdditiveOverlap, without_needles
+from empbayes_plugins.objectives.l2.overlap import AdditiveOverlap, with_floored_errors
 
-DIGITS = 11
+DIGITS = 11  # the accuracy to which q is interpolated over the standard errors
 
 
 class NormalOverlap(AdditiveOverlap):
     """q is a pass like any other, over rows at zero with doubled covariances."""
 
     def __init__(self, kernel: eb.Kernel, rows: eb.Rows, device: torch.device) -> None:
-        self.rows = rows = without_needles(rows)
+        self.rows = rows = with_floored_errors(rows)
         noise = dict(rows.columns)
         noise["se"] = noise["se"] * np.sqrt(2)
         weights = rows.weights / rows.weights.sum() * 2 ** (-0.5 * np.isfinite(noise["se"]).sum(axis=1))

@@ -12,7 +12,7 @@ import numpy as np
 from empbayes.data import Array, Rows
 from empbayes.priors import DiscretePrior
 
-NEEDLE = 20
+FLOOR_RATIO = 20  # no standard error counts as more than this many times smaller than the rows' scale
 
 
 class Overlap(ABC):
@@ -82,7 +82,7 @@ class AdditiveOverlap(Overlap):
         return gram
 
 
-def without_needles(rows: Rows) -> Rows:
+def with_floored_errors(rows: Rows) -> Rows:
     """The rows with each `se` raised to a twentieth of the smaller of two scales: the median `se`, and the
     spread of the most precise tenth of the rows.
 
@@ -90,7 +90,7 @@ def without_needles(rows: Rows) -> Rows:
     would split each atom into hundreds.
     """
     se = rows.columns["se"]
-    if se.max() <= NEEDLE * se.min():
+    if se.max() <= FLOOR_RATIO * se.min():
         return rows
     floors = []
     for y, errors in zip(rows.y.reshape(len(rows), -1).T, se.reshape(len(se), -1).T, strict=True):
@@ -103,6 +103,6 @@ def without_needles(rows: Rows) -> Rows:
         precise = errors <= max(tenth, np.unique(errors)[:5].max())
         y, weights = y[precise], weights[precise]
         spread = np.average((y - np.average(y, weights=weights)) ** 2 + errors[precise] ** 2, weights=weights)
-        floors.append(min(median, np.sqrt(spread)) / NEEDLE)
+        floors.append(min(median, np.sqrt(spread)) / FLOOR_RATIO)
     columns = {**rows.columns, "se": np.maximum(se, np.reshape(floors, se.shape[1:]))}
     return replace(rows, columns=columns, located=(rows.centres, np.maximum(rows.widths, floors)))

@@ -15,19 +15,19 @@ from empbayes.kernels import CountKernel, Evaluator, is_additive
 from empbayes.numerics import cell_labels, distinct_labels, one_of_each
 from empbayes.priors import DiscretePrior
 from empbayes.solver import BlockPasses, PerRow
-from empbayes_plugins.objectives.l2.overlap import Overlap, without_needles
+from empbayes_plugins.objectives.l2.overlap import Overlap, with_floored_errors
 
 if TYPE_CHECKING:
     from empbayes.kernels import Kernel
 
 MAX_NODES = 3_000_000
-FEW_SETTINGS = 30
+FEW_SETTINGS = 30  # with more distinct values of the noise columns, they are binned
 NOISE_BIN = 0.15  # in the logarithm of a column
 STEP, KINKED_STEP = 0.2, 0.02  # in noise widths
 
 
 class SummedOverlap(Overlap):
-    """Q is a pass like any other, over made-up rows: each setting of the noise with each node in y."""
+    """Q is computed as a pass over synthetic rows: each setting of the noise with each node in y."""
 
     def __init__(self, kernel: Kernel, rows: Rows, device: torch.device) -> None:
         on_line = rows.y.ndim == 1 and kernel.theta_shape(rows.y) == ()
@@ -37,7 +37,7 @@ class SummedOverlap(Overlap):
             raise eb.InputError(
                 'Objective "l2" takes normal noise or, on a line, additive noise or counts. Use "likelihood".'
             )
-        self.rows = rows = without_needles(rows) if self.by_peak and "se" in rows.columns else rows
+        self.rows = rows = with_floored_errors(rows) if self.by_peak and "se" in rows.columns else rows
         settings, parts, size = _settings(rows), [], 0
         for index in range(len(settings)):
             noise = settings.take(slice(index, index + 1))
@@ -73,7 +73,7 @@ class SummedOverlap(Overlap):
         return self._total * value, self._total * gradient, self._total * hessian
 
     def gram(self, points: Array, directions: Array) -> Array:
-        # Scaled so that the products are near one, which is what the pass takes "negligible" against.
+        # The products are scaled to be near one, since the pass drops those that are far smaller.
         scale = float(
             np.sqrt(self.heights(points[:1], DiscretePrior.on(points[:1], np.ones(1)))[0] / self._total)
         )
