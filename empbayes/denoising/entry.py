@@ -66,17 +66,40 @@ def denoise(
     progress: bool = False,
     **columns: Any,
 ) -> Posterior:
-    """Each row's true value and how sure it is, under a prior learned from all the rows.
+    """Estimate each row's true value and its uncertainty, under a prior learned from all the rows.
 
-    y, data, kernel, weights, bounds and the noise are as for `eb.fit`. With `se`, `df` says that the
-    errors are themselves estimates on that many degrees of freedom.
-    prior: a family, such as "auto", "smooth", "normal" or "clusters", or a prior to use as it is.
-    null: the value that theta may equal exactly; by default 0 for a location kernel, and none otherwise.
+    Parameters
+    ----------
+    y, data, kernel, weights, bounds, seed, progress
+        As for `eb.fit`.
+    prior : name, dict or Prior, default "auto"
+        A family, such as "auto", "smooth", "normal" or "clusters", or a prior to use as it is.
+    null : number, None, "auto" or "empirical", default "auto"
+        The value that theta may equal exactly: by default 0 for a location kernel, and none otherwise.
         None says that no value is exactly null; "empirical" learns the null z-scores' centre and spread.
-    covariates: numbers or group labels for each row, which the prior's location and scale may depend on.
-    use_noise: whether they depend on the noise level too. By default under prior="auto", if held-out
-        likelihood favours that and the errors are neither estimated nor computed from y.
-    device, threads: as for `eb.fit`. They hold for the figures that the result computes later, too.
+    covariates : array or table, optional
+        Numbers or group labels for each row, on which the prior's location and scale may depend.
+    use_noise : bool, optional
+        Whether they depend on the noise level too. By default they do under prior="auto", if that raises
+        the held-out likelihood and the errors are neither estimated nor computed from y.
+    device, threads : optional
+        As for `eb.fit`. They also hold for the figures that the result computes later.
+    **columns : array
+        The noise, as for `eb.fit`. With `se`, `df` says that the errors are themselves estimates on that
+        many degrees of freedom.
+
+    Returns
+    -------
+    Posterior
+        Each row's mean, interval, sign and null figures, ranks and draws.
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> post = eb.denoise(eb.simulate("sparse", 200).y, se=1)
+    >>> low, high = post.interval(0.9)
+    >>> post.mean.shape, bool((low <= high).all())
+    ((200,), True)
     """
     settings = Settings(seed=seed, device=device, threads=threads)
     kernel = as_kernel(kernel)

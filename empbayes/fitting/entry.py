@@ -10,23 +10,51 @@ from empbayes.fitting.result import Fit
 def fit(y: Any, **arguments: Any) -> Fit:
     """Learn the distribution G of the true values behind noisy rows y_i ~ p(. | theta_i), theta_i ~ G.
 
-    Data:
-        y: (n,) or (n, d).
-        se, cov, corr: the normal kernel's noise. `se` is a number or has y's shape; `cov` and `corr`
-            are (d, d) or (n, d, d).
+    Parameters
+    ----------
+    y : array of shape (n,) or (n, d)
+        The rows. Large memory maps, and Dask arrays and frames, are read a piece at a time.
+    se, cov, corr : array, optional
+        The normal kernel's noise. `se` is a number or has y's shape; the others are (d, d) or (n, d, d).
+    data : table, optional
+        With it, y, the noise and the weights may be the names of its columns.
+    weights : array of shape (n,), optional
+        A weight of 3 is three such rows.
+    bounds : (low, high), optional
+        Limits on theta. Each is None, a number, or one number for each coordinate.
+    kernel, objective, backend : name, dict of `name` and options, or instance
+        The noise ("normal"), the loss ("likelihood", or else "l2") and the solver ("newton").
+    atoms : the same, or an array
+        Where atoms may go: "adaptive", "grid", "exemplars" or "ridgeline". The backend sets the default.
+    tol : float, optional
+        The gap to reach.
+    max_iter, max_seconds : number, optional
+        Stop early, and return the fit as it stands.
+    init : Fit, DiscretePrior or "l2", optional
+        Where to start.
+    seed, device, threads, progress : optional
+        The random seed, the torch device, the most threads to use, and whether to show a progress bar.
+    **columns : array
         Any other keyword is a per-row column of the kernel, such as `exposure` or `trials`.
-        data: a table. y, the noise and weights may then name its columns.
-        Large memory maps, and Dask arrays and frames, are read a piece at a time.
-        weights: a weight of 3 is three such rows.
-        bounds: (low, high) limits on theta; each is None, a number or one for each coordinate.
-    Model, each a name, a dict of `name` and options, or an instance:
-        kernel ("normal"), objective ("likelihood" or "l2"), backend ("newton"), and atoms
-        ("adaptive", "grid", "exemplars", "ridgeline" or an array).
-    Solve:
-        tol: the gap to reach. max_iter, max_seconds: stop early, and return the fit as it stands.
-        init: an earlier fit or prior to start from, or "l2". seed, device, threads, progress.
 
-    Raises `InputError` for bad input, and `ConvergenceError` if the gap is not reached.
+    Returns
+    -------
+    Fit
+        The prior, with its log-likelihood, its gap and the rows' posterior means.
+
+    Raises
+    ------
+    InputError
+        If the input is bad.
+    ConvergenceError
+        If the gap is not reached, and no limit of yours stopped the fit.
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> fit = eb.fit([-0.3, 0.1, 0.2, 7.8, 8.2], se=1)
+    >>> fit.converged, round(fit.posterior_mean()[-1])
+    (True, 8)
     """
     init = arguments.pop("init", None)
     model = MixingModel.from_config({key: arguments.pop(key) for key in KEYS if key in arguments})

@@ -32,9 +32,28 @@ MOST_COUPLED_PAIRS = 50_000_000  # the transport solver holds several matrices o
 def squared_hellinger(
     a: Source, b: Source, *, kernel: Any = None, draws: int = DRAWS, seed: int = 0, **columns: Any
 ) -> float:
-    """The mean over rows of ∫ (√f_i − √g_i)², from 0 to 2, where f_i and g_i are the two marginals of y_i.
+    """The squared Hellinger distance between the marginals f_i and g_i of y_i under two priors.
 
-    By quadrature where that is cheap and exact, else from `draws` random rows.
+    Parameters
+    ----------
+    a, b : Fit, DiscretePrior or Simulation
+        The two priors.
+    kernel, **columns : optional
+        The noise, as for `eb.fit`. The default is a simulation's own.
+    draws, seed : int, optional
+        The integral is by quadrature where that is cheap and exact, and else from `draws` random rows.
+
+    Returns
+    -------
+    float
+        The mean over rows of ∫ (√f_i − √g_i)², from 0 to 2.
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> a, b = eb.DiscretePrior([0], [1]), eb.DiscretePrior([2], [1])
+    >>> round(eb.metrics.squared_hellinger(a, b, se=1), 2)
+    0.79
     """
     log_f, log_g, log_weight = _nodes(a, b, kernel, draws, seed, columns)
     return float(np.sum((np.exp((log_f + log_weight) / 2) - np.exp((log_g + log_weight) / 2)) ** 2))
@@ -43,13 +62,48 @@ def squared_hellinger(
 def integrated_squared_error(
     a: Source, b: Source, *, kernel: Any = None, draws: int = DRAWS, seed: int = 0, **columns: Any
 ) -> float:
-    """The mean over rows of ∫ (f_i − g_i)², computed as `squared_hellinger` is."""
+    """The squared L2 distance between the marginals f_i and g_i of y_i under two priors.
+
+    Parameters
+    ----------
+    a, b, kernel, draws, seed, **columns
+        As for `squared_hellinger`, which is computed in the same way.
+
+    Returns
+    -------
+    float
+        The mean over rows of ∫ (f_i − g_i)².
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> a, b = eb.DiscretePrior([0], [1]), eb.DiscretePrior([2], [1])
+    >>> round(eb.metrics.integrated_squared_error(a, b, se=1), 2)
+    0.36
+    """
     log_f, log_g, log_weight = _nodes(a, b, kernel, draws, seed, columns)
     return float(np.sum((np.exp(log_f + log_weight / 2) - np.exp(log_g + log_weight / 2)) ** 2))
 
 
 def wasserstein(a: Source, b: Source) -> float:
-    """W₂ between two priors: the root of the least E‖U − V‖² over all couplings of U ~ a and V ~ b."""
+    """The Wasserstein distance W₂ between two priors. It needs the extra "metrics".
+
+    Parameters
+    ----------
+    a, b : Fit, DiscretePrior or Simulation
+        The two priors.
+
+    Returns
+    -------
+    float
+        The root of the least E‖U − V‖² over all couplings of U ~ a and V ~ b.
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> round(eb.metrics.wasserstein(eb.DiscretePrior([0], [1]), eb.DiscretePrior([2], [1])), 2)
+    2.0
+    """
     ot = optional("ot", "metrics")
     from scipy.spatial.distance import cdist
 
@@ -68,10 +122,28 @@ def wasserstein(a: Source, b: Source) -> float:
 
 
 def regret(estimate: Any, truth: Source, y: Any = None, *, kernel: Any = None, **columns: Any) -> float:
-    """The mean over rows of ‖estimate_i − E[theta | y_i]‖², the expectation being under the true prior.
+    """The mean squared distance of some estimates from the posterior means under the true prior.
 
-    `estimate` is a fit, a prior, or an array of one estimate a row. The rows are `y` with its noise if
-    that is given, or else those of the simulation or of the fit.
+    Parameters
+    ----------
+    estimate : Fit, DiscretePrior or array
+        A prior, whose posterior means are the estimates, or one estimate for each row.
+    truth : Fit, DiscretePrior or Simulation
+        The true prior.
+    y, kernel, **columns : optional
+        The rows and their noise, as for `eb.fit`. By default they are the simulation's, or else the fit's.
+
+    Returns
+    -------
+    float
+        The mean over rows of ‖estimate_i − E[theta | y_i]‖².
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> truth = eb.simulate("discrete", 200)
+    >>> eb.metrics.regret(eb.fit(truth.y, se=1), truth) < eb.metrics.regret(truth.y, truth)
+    True
     """
     true_prior = _prior(truth)
     kernel = _kernel(kernel, truth, estimate)

@@ -32,12 +32,37 @@ def marginal(
 ) -> Marginal:
     """The distribution of y with theta summed out, differentiable in the columns and the shift.
 
-    kernel: by default the one that the prior was learned under.
-    shift: added to theta; for a rate to its logarithm, and for a proportion to its logit.
-    covariates: for a prior that depends on them. With the noise, they make it definite.
-    event_shape: of one row of y; by default theta's, or a number if the kernel sets theta's shape.
-    column_dims: how many last axes of a column belong to one row, where that differs from y.
-    dtype, device: by default those of the first float tensor among shift and columns, else torch's.
+    Parameters
+    ----------
+    prior : Prior
+        The distribution of theta, such as `fit.prior`.
+    kernel : optional
+        The default is the kernel that the prior was learned under.
+    shift : tensor, optional
+        Added to theta; for a rate to its logarithm, and for a proportion to its logit.
+    covariates : optional
+        For a prior that depends on them. With the noise, they determine each row's prior.
+    event_shape : tuple of int, optional
+        The shape of one row of y: by default theta's, or a number if the kernel sets theta's shape.
+    column_dims : dict, optional
+        How many last axes of a column belong to one row, where that differs from y.
+    dtype, device : optional
+        By default those of the first float tensor among the shift and the columns, or else torch's.
+    **columns : tensor or array
+        The noise, as for `eb.fit`, but broadcast as in torch.
+
+    Returns
+    -------
+    Marginal
+        A Pyro distribution, whose batch shape is that of the columns and the shift.
+
+    Examples
+    --------
+    >>> import torch
+    >>> import empbayes as eb
+    >>> prior = eb.DiscretePrior([0, 3], [0.9, 0.1])
+    >>> eb.pyro.marginal(prior, se=1.0).log_prob(torch.tensor([0.2, 2.5])).shape
+    torch.Size([2])
     """
     if not isinstance(prior, Prior):
         raise InputError(f"prior must be a prior, such as fit.prior; got {type(prior).__name__}.")
@@ -60,10 +85,32 @@ def marginal(
 
 
 def observe(name: str, prior: Prior, y: Any, **options: Any) -> Tensor:
-    """Observe y under `marginal(prior, **options)` at "{name}_y", and record a posterior theta at `name`.
+    """Observe y under `marginal(prior, **options)` in a Pyro model, and record a posterior draw of theta.
 
-    Returns y, which is drawn if it is None. Theta is not returned, because a likelihood that used it would
-    be wrong. It is not drawn while gradients are being taken, when nothing would read it.
+    Parameters
+    ----------
+    name : str
+        The site of theta. That of y is "{name}_y". Theta is not drawn while gradients are being taken,
+        since nothing would read it.
+    prior, **options
+        As for `marginal`.
+    y : tensor, array or None
+        The rows. If it is None, they are drawn.
+
+    Returns
+    -------
+    Tensor
+        The rows y. Theta is not returned, because a likelihood that used it would be wrong.
+
+    Examples
+    --------
+    >>> import pyro
+    >>> import empbayes as eb
+    >>> prior = eb.DiscretePrior([0, 3], [0.9, 0.1])
+    >>> with pyro.poutine.trace() as tracer, pyro.plate("rows", 2):
+    ...     y = eb.pyro.observe("effect", prior, [0.1, 2.9], se=0.1)
+    >>> tracer.trace.nodes["effect"]["value"].tolist()
+    [0.0, 3.0]
     """
     if isinstance(y, Tensor):
         options = {"device": y.device, "dtype": y.dtype if y.is_floating_point() else None} | options

@@ -27,12 +27,24 @@ class Claim(NamedTuple):
 def register(name_or_plugin: Any, part: Any = None, /) -> None:
     """Add parts for this process, with no package to install.
 
-    `register("logistic", Logistic)` adds one part, whose base class tells its kind. A kernel may also be
-    an instance, or a function that returns a distribution. `register(plugin)` adds all those of a module
-    or object that has hooks.
-
     Registering a new definition of the same class, function or plugin replaces the old one, so that a
     notebook's cell can be run again. Any other use of a name that is taken raises `InputError`.
+
+    Parameters
+    ----------
+    name_or_plugin : str, module or object
+        The name of one part, or a module or object with hooks, all of whose parts are added.
+    part : class, optional
+        The part to go by that name. Its base class tells its kind. A kernel may also be an instance, or a
+        function that returns a distribution.
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> from torch.distributions import Gumbel
+    >>> eb.register("gumbel", lambda theta, scale: Gumbel(theta, scale))
+    >>> eb.fit([0.1, 0.4, 5.0], kernel="gumbel", scale=1).outline.kernel
+    'gumbel'
     """
     name = None if part is None else name_or_plugin
     plugin = Plugin("eb.register", _source(name_or_plugin if part is None else part))

@@ -17,7 +17,24 @@ from empbayes.saving.records import File, Group
 
 
 def save(thing: Any, path: str | os.PathLike[str], notes: Any = None) -> None:
-    """Write a fit, a posterior's model, a prior, or a dict of them by group. `notes` is any JSON data."""
+    """Write what was learned to a file, without the rows.
+
+    Parameters
+    ----------
+    thing : Fit, Posterior, PosteriorModel, Prior, or a dict of them by group
+        Of a posterior, only its model is written.
+    path : str or path
+        The file, which is written whole or not at all.
+    notes : JSON data, optional
+        Kept with the model. `eb.saving.read` returns them.
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> eb.saving.save(eb.DiscretePrior([0, 3], [0.9, 0.1]), "prior.ebm", notes={"year": 2024})
+    >>> eb.saving.read("prior.ebm")[1]
+    {'year': 2024}
+    """
     kernels = Kernels()
     with replacing(_path(path)) as draft:
         if isinstance(thing, Mapping):
@@ -46,7 +63,27 @@ def read(path: str | os.PathLike[str], kernel: Any = None) -> tuple[Any, Any]:
 
 
 def load(path: str | os.PathLike[str], kernel: Any = None) -> Any:
-    """A saved prior, fit or posterior's model. A kernel of your own is passed again as `kernel`."""
+    """Read a saved model, without running any code from the file.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `save` wrote.
+    kernel : optional
+        A kernel of your own, which must be passed again because a file holds no code.
+
+    Returns
+    -------
+    Prior, Fit, PosteriorModel, or a dict of them by group
+        What was saved. It holds no rows.
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> eb.fit([-0.3, 0.1, 0.2, 7.8, 8.2], se=1).save("fit.ebm")
+    >>> eb.load("fit.ebm").posterior_mean([0.5, 7.0], se=1).shape
+    (2,)
+    """
     return read(path, kernel)[0]
 
 

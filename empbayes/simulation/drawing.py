@@ -47,13 +47,33 @@ class Simulation(RowsUnderPrior):
 def simulate(
     prior: str | DiscretePrior | Fit, rows: int, *, kernel: Any = None, seed: int = 0, **columns: Any
 ) -> Simulation:
-    """Draw theta_i ~ prior and y_i ~ p(. | theta_i).
+    """Draw true values theta_i ~ prior and noisy rows y_i ~ p(. | theta_i).
 
-    prior: a name (an unknown one lists them), a `DiscretePrior`, or a fit.
-    kernel: as for `eb.fit`. By default a fit's own, or else normal.
-    columns: the noise, as for `eb.fit`, or each a function of (rng, rows) that draws it. With no kernel
-        and no columns it is se=1, or for "stars" errors that vary by row.
-    seed: the true values depend on the prior, the rows and the seed alone, not on the noise.
+    Parameters
+    ----------
+    prior : str, DiscretePrior or Fit
+        The true prior. The error for an unknown name lists the known ones.
+    rows : int
+        How many rows to draw.
+    kernel : optional
+        As for `eb.fit`. The default is a fit's own kernel, or else the normal one.
+    seed : int, default 0
+        The true values depend on the prior, the rows and the seed alone, not on the noise.
+    **columns : array, or function of (rng, rows) that draws one
+        The noise, as for `eb.fit`. With no kernel and no columns it is se=1, or for "stars" errors that
+        vary by row.
+
+    Returns
+    -------
+    Simulation
+        The rows `y`, their true values `theta`, the true `prior`, and the noise as `arguments`.
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> truth = eb.simulate("circle", 100, se=0.5)
+    >>> truth.y.shape, truth.theta.shape
+    ((100, 2), (100, 2))
     """
     check_count("rows", rows, 1)
     check_size(f"{rows:,} rows", rows)

@@ -20,9 +20,19 @@ GRID_SIZES = {1: 40, 2: 8}
 def check_backend(backend: Any) -> None:
     """Raise `AssertionError`, saying what is wrong, unless the backend solves all that it claims to.
 
-    `backend` is a class, an instance, a name or a table. It is run on small weighted samples in one and two
-    dimensions, for each installed objective that it takes, on free and on fixed atoms. It must reach its
-    `default_tol`, come that close to the default solver's loss, and keep to the fixed atoms and the bounds.
+    It is run on small weighted samples in one and two dimensions, for each installed objective that it
+    takes, on free and on fixed atoms. It must reach its `default_tol`, come that close to the default
+    solver's loss, and keep to the fixed atoms and the bounds.
+
+    Parameters
+    ----------
+    backend : class, instance, name, or dict of `name` and options
+        The backend to check.
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> eb.testing.check_backend("vem")
     """
     with blamed("Building the backend"):
         if isinstance(backend, type):

@@ -31,14 +31,26 @@ BROADCAST = "It gets tensors that broadcast to (rows, atoms): use elementwise to
 def check_kernel(kernel: Any, theta: Any, *, y: Any = None, normalised: bool = True, **columns: Any) -> None:
     """Raise `AssertionError`, saying what is wrong, unless the kernel is sound at these true values.
 
-    kernel: anything that `eb.fit` takes as one.
-    theta: a number or several, inside the support; (values, coordinates) for a vector.
-    columns: the kernel's own, each one number or one for each true value.
-    y: rows at which to check. By default they are quantiles of the density, or draws from `sample`.
-    normalised: False skips the checks of total mass and of draws, for a likelihood that is not a density
-        over y alone, such as that of a censored row. A vector y skips them too.
+    The total mass is summed or integrated over the y that the kernel's `check` accepts.
 
-    The mass is summed or integrated over the y that the kernel's `check` accepts.
+    Parameters
+    ----------
+    kernel
+        Anything that `eb.fit` takes as a kernel.
+    theta : number or array
+        True values inside the support, of shape (values, coordinates) for a vector.
+    y : array, optional
+        The rows at which to check. By default they are quantiles of the density, or draws from `sample`.
+    normalised : bool, default True
+        False skips the checks of total mass and of draws, for a likelihood that is not a density over y
+        alone, such as that of a censored row. A vector y skips them too.
+    **columns : number or array
+        The kernel's own columns, each one number or one for each true value.
+
+    Examples
+    --------
+    >>> import empbayes as eb
+    >>> eb.testing.check_kernel("poisson", theta=[0.2, 40], exposure=3)
     """
     with blamed("Building the kernel"):
         kernel = as_kernel(kernel)
