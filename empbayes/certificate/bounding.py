@@ -13,6 +13,7 @@ from empbayes._base.arrays import Array, Index
 from empbayes.certificate import chebyshev
 from empbayes.certificate.enclosure import Enclosure
 from empbayes.kernels.block import bounded_exp
+from empbayes.numerics.sums import log_sum
 
 PAIRS = 1 << 15  # pairs of a box and a row that are worked on at once
 LARGEST_TERM = 100.0  # a box whose log bound is above this gets no polynomial, since the sums could be capped
@@ -48,7 +49,7 @@ class Direction:
             rows = slice(start, start + step)
             log_top = enclosure.log_top(low, high, rows)
             tops = log_top + (self._log_scale[rows] - found)
-            totals.append(_log_sum(tops))
+            totals.append(log_sum(tops.T))
             matters = tops > self._log_negligible
             slack += bounded_exp(tops.clone()).masked_fill_(matters, 0).sum(dim=1)
             near = matters.any(dim=0).nonzero()[:, 0]
@@ -57,7 +58,7 @@ class Direction:
             log_top, tops, matters = (each.index_select(1, near) for each in (log_top, tops, matters))
             near += start
             log_scale = self._log_scale[near] - found
-            centres.append(_log_sum(enclosure.log_prob((low + high) / 2, near).add_(log_scale)))
+            centres.append(log_sum(enclosure.log_prob((low + high) / 2, near).add_(log_scale).T))
             by_axis = enclosure.log_error(low, high, near, log_top).add_(magnified)
             by_axis.nan_to_num_(nan=1e300, posinf=1e300, neginf=-1e300)
             worst = by_axis.amax(dim=1)
@@ -90,12 +91,6 @@ class Direction:
         for part in rows.split(PAIRS // 4) if len(rows) else ():  # type: ignore[no-untyped-call]
             values += self._enclosure.at_nodes(low, high, part, self._log_scale[part] - found)
         return values.cpu().numpy().reshape([chebyshev.ORDER] * len(low))
-
-
-def _log_sum(terms: Tensor) -> Tensor:
-    """logsumexp over the rows, without its slow underflows."""
-    top = terms.amax(dim=1).clamp_(min=-1e300)
-    return bounded_exp(terms - top[:, None]).sum(dim=1).log_().add_(top)
 
 
 def _joined(log_sums: list[Tensor]) -> Tensor:

@@ -156,7 +156,7 @@ class Survey:
         first, centre, third = np.quantile(centres, [0.25, 0.5, 0.75], **options)
         noise = np.quantile(widths, 0.5, **options)
         spread = np.maximum(np.minimum((high - low) / 3.3, 10 * (third - first + noise)), noise)
-        return centre, np.where(self.link.bent, np.minimum(spread, 1.5), spread), noise
+        return centre, np.where(self.link.bounded, np.minimum(spread, 1.5), spread), noise
 
     @cached_property
     def atoms(self) -> tuple[DiscretePrior, float]:
@@ -186,7 +186,7 @@ class Survey:
     def noise_near(self, points: Array) -> Array:
         """The width of the noise around points in theta."""
         rows = self.rows.take(slice(None, None, 1 + len(self.rows) // 500))
-        if not self.link.bent.any() or len(rows.widths) == 1:
+        if not self.link.bounded.any() or len(rows.widths) == 1:
             return np.broadcast_to(typical(rows.widths), points.shape)
         distances = (((points[:, None] - rows.centres) / rows.widths) ** 2).sum(axis=2)
         return np.asarray(rows.widths[(distances + 2 * np.log(rows.widths).sum(axis=1)).argmin(axis=1)])
@@ -195,8 +195,8 @@ class Survey:
     def defensive_components(self) -> tuple[Array, Array, Array]:
         """The weights, centre and sds of faint wide normals, which keep an outlier from being shrunk."""
         centre, spread, _ = self.scales
-        factors = np.array([3.0] if self.link.bent.all() else [4, 40, 4e3, 4e6])[:, None]
-        spreads = np.where(self.link.bent, np.minimum(3 * spread, 2), factors * spread)
+        factors = np.array([3.0] if self.link.bounded.all() else [4, 40, 4e3, 4e6])[:, None]
+        spreads = np.where(self.link.bounded, np.minimum(3 * spread, 2), factors * spread)
         return 0.05 / (self.count + 10) * (factors[0, 0] / factors[:, 0]) ** 3, centre, spreads
 
     def prior(self, weights: Array, means: Array, covs: Array) -> NormalMixturePrior:

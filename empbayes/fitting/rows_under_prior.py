@@ -59,8 +59,9 @@ class RowsUnderPrior(ABC):
     def _settings(self) -> Settings | None:
         return None
 
-    def _figure(self, figure: Figure, shape: tuple[int, ...], y: Any, columns: Mapping[str, Any]) -> Array:
-        arguments, kernel = {"y": y, **columns}, self.prior.kernel
+    def _figure(self, figure: Figure, y: Any, columns: Mapping[str, Any]) -> Array:
+        columns = {name: values for name, values in columns.items() if values is not None}
+        arguments, kernel, shape = {"y": y, **columns}, self.prior.kernel, self.prior.shape
         if "weights" in columns:
             raise InputError("weights do not change a row's posterior or density. Leave them out.")
         if y is None and columns:
@@ -69,18 +70,19 @@ class RowsUnderPrior(ABC):
         if isinstance(rows, Dataset):
             return of_rows(figure, self.prior, rows, self._settings)
         if y is not None:  # one row shows whether they are of the wrong kind, before any long work
-            kernel = self._new_rows(rows.first(first_row)).kernel
+            first = self._new_rows(rows.first(first_row))
+            kernel, shape = first.kernel, first.theta_shape
         work = partial(_of_piece, figure, self.prior, as_kernel(kernel), self._settings)
-        values: Array = rows.per_row(work, shape)
+        values: Array = rows.per_row(work, shape if figure is posterior_means else ())
         return values
 
     def posterior_mean(self, y: Any = None, **columns: Any) -> Array:
         """E[theta | y]. For Dask rows this and the densities are lazy Dask arrays."""
-        return self._figure(posterior_means, self.prior.shape, y, columns)
+        return self._figure(posterior_means, y, columns)
 
     def log_density(self, y: Any = None, **columns: Any) -> Array:
         """The log marginal density. NaN for a row that has none."""
-        return self._figure(log_densities, (), y, columns)
+        return self._figure(log_densities, y, columns)
 
     def density(self, y: Any = None, **columns: Any) -> Array:
         return np.exp(self.log_density(y, **columns))

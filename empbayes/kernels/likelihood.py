@@ -72,8 +72,8 @@ class Likelihood(ABC):
         """One coordinate on its own."""
 
     def at_atoms(self, atoms: Tensor) -> Tensor:
-        """`log_prob` at (K, d) values that all rows share, in a new tensor."""
-        return self.log_prob(atoms[:, None]).clone()
+        """`log_prob` at (K, d) values that all rows share."""
+        return self.log_prob(atoms[:, None])
 
     def on_line(self, link: Link, u: Tensor) -> Tensor:
         """`log_prob` at places on a link's real line, of shape (d, M, n or 1)."""

@@ -222,7 +222,10 @@ def check_normal_columns(names: Collection[str]) -> None:
 
 def _one_if_shared(values: Tensor) -> Tensor:
     """A number, or a column that was spread over the rows, as one row."""
-    return values.unsqueeze(0) if not values.ndim else values[:1] if values.stride(0) == 0 else values
+    if not values.ndim:
+        return values.unsqueeze(0)
+    # A leaf that was spread before it asked for gradients needs one for each row.
+    return values[:1] if values.stride(0) == 0 and not (values.is_leaf and values.requires_grad) else values
 
 
 class ClosedForm:

@@ -195,6 +195,6 @@ def _priors(a: Source, b: Source) -> tuple[DiscretePrior, DiscretePrior]:
 def _kernel(given: Any, *sources: object) -> Kernel:
     """The one given, or else a simulation's, or else a fit's, or else the normal one."""
     simulated = [source.kernel for source in sources if isinstance(source, Simulation)]
-    fitted = [source.model.kernel for source in sources if isinstance(source, Fit)]
+    fitted = [source.prior.kernel for source in sources if isinstance(source, Fit)]
     kernel: Kernel = as_kernel([*simulated, *fitted, "normal"][0] if given is None else given)
     return kernel

@@ -26,7 +26,7 @@ class Link:
         return Link(Box.check(None, dimension))
 
     @cached_property
-    def bent(self) -> Mask:
+    def bounded(self) -> Mask:
         """The coordinates that have a limit, and so a logarithm or a logit."""
         return np.isfinite(self.box.low) | np.isfinite(self.box.high)
 
@@ -37,7 +37,7 @@ class Link:
     def along(self, axis: int, u: Tensor) -> Tensor:
         """One coordinate of theta."""
         theta = self._mapped(axis, u)
-        if self.null is None or not self.bent[axis]:
+        if self.null is None or not self.bounded[axis]:
             return theta
         return torch.where(u == float(self.inverse(self.null)[axis]), float(self.null[axis]), theta)
 
@@ -49,7 +49,7 @@ class Link:
 
     def theta(self, u: Tensor) -> Tensor:
         """Map u to theta, with the coordinates on the first axis."""
-        if not self.bent.any():
+        if not self.bounded.any():
             return u
         return self.along(0, u) if len(u) == 1 else torch.stack([self.along(*pair) for pair in enumerate(u)])
 
@@ -81,14 +81,14 @@ class Link:
                 np.isinf(high), 0, np.log(high - theta)
             )
         u = np.where(theta < low, -np.inf, np.where(theta > high, np.inf, u.clip(-WALL, WALL)))
-        return np.where(self.bent, u, theta)
+        return np.where(self.bounded, u, theta)
 
     def bumps(self, centres: Array, widths: Array) -> tuple[Array, Array]:
         """Carry normal approximations in theta over to the real line, and return their means and sds."""
-        if not self.bent.any():
+        if not self.bounded.any():
             return centres, np.broadcast_to(widths, centres.shape)
         low, high = self.box.low, self.box.high
         margin = np.minimum(0.5 * widths, 0.25 * (high - low))
         centres = np.minimum(np.maximum(centres, low + margin), high - margin)
         stretched = np.minimum(widths * (1 / (centres - low) + 1 / (high - centres)), 1.5)
-        return self.inverse(centres), np.where(self.bent, stretched, widths)
+        return self.inverse(centres), np.where(self.bounded, stretched, widths)

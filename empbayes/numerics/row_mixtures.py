@@ -60,7 +60,7 @@ class RowMixtures(RowPosteriors):
 
     def _moments(self) -> tuple[Array, Array]:
         means, covs, points = self.link.theta(self.means), self.covs, self.points
-        if self.link.bent.any() and covs.numel():
+        if self.link.bounded.any() and covs.numel():
             # Gauss–Hermite by coordinate, keeping the correlations. Quadrature's narrow normals need few.
             nodes, shares = np.polynomial.hermite_e.hermegauss(80 if self.exact else 5)
             spreads = torch.stack([self._spreads(axis) for axis in range(len(means))])

@@ -10,7 +10,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import Index
+from empbayes._base.arrays import Array, Index
+from empbayes._base.errors import InputError
 from empbayes._base.methods import PriorMethods
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.dataset import Dataset
@@ -88,3 +89,11 @@ class Prior(PriorMethods, ABC):
         prior = copy.copy(self)
         prior.kernel, prior.reader, prior.is_location = kernel, reader, is_location
         return prior
+
+
+def common_rows(*parts: Prior | Array) -> int:
+    """How many rows some priors, or tables of their parameters, are for. One row serves for all."""
+    counts = {part.rows if isinstance(part, Prior) else len(part) for part in parts} - {1}
+    if len(counts) > 1:
+        raise InputError(f"The parts of this prior are for different numbers of rows: {sorted(counts)}.")
+    return max(counts, default=1)

@@ -88,7 +88,7 @@ class DiscretePrior(Prior):
 
     def _log_terms(self, likelihood: Likelihood) -> tuple[Tensor, Tensor]:
         log_weights, atoms = self._parameters.on(likelihood.device, likelihood.dtype)
-        return likelihood.at_atoms(atoms).add_(log_weights[:, None]), atoms
+        return likelihood.at_atoms(atoms) + log_weights[:, None], atoms
 
     def log_marginal(self, likelihood: Likelihood) -> Tensor:
         return log_sum(self._log_terms(likelihood)[0])

@@ -18,18 +18,15 @@ class Parameters:
     """
 
     def __init__(self, *pairs: tuple[Array, Any], order: Index | slice = slice(None)) -> None:
-        self._values = [_tracked(checked, given) for checked, given in pairs]
+        self._pairs = [(checked, given if _has_gradient(given) else None) for checked, given in pairs]
         self._order, self._kept = order, {}  # type: ignore[var-annotated]
-        self.requires_grad = any(isinstance(values, Tensor) for values in self._values)
+        self.requires_grad = any(given is not None for _, given in self._pairs)
 
     def on(self, device: torch.device, dtype: torch.dtype = torch.float64) -> list[Tensor]:
         if (found := self._kept.get((device, dtype))) is None:
             # Kept tensors outlive this call, and may later meet autograd.
             with torch.inference_mode(False) if not self.requires_grad else nullcontext():
-                tensors = [
-                    v.to(device) if isinstance(v, Tensor) else torch.tensor(v, device=device)
-                    for v in self._values
-                ]
+                tensors = [_current(checked, given, device) for checked, given in self._pairs]
                 found = [part.to(dtype) for part in self._prepared([v[self._order] for v in tensors])]
             if not self.requires_grad:
                 self._kept[device, dtype] = found
@@ -49,10 +46,11 @@ class MixtureParameters(Parameters):
         return [(tensors[0] / tensors[0].sum()).log(), *tensors[1:]]
 
 
-def _tracked(checked: Array, given: Any) -> Array | Tensor:
-    if not _has_gradient(given):
-        return checked
-    values = _stacked(given)
+def _current(checked: Array, given: Any, device: torch.device) -> Tensor:
+    """A user's tensors are read afresh each time, as an optimiser changes them in place."""
+    if given is None:
+        return torch.tensor(checked, device=device)
+    values = _stacked(given).to(device)
     return values.reshape(checked.shape) if values.numel() == checked.size else values.expand(checked.shape)
 
 
@@ -63,7 +61,7 @@ def _has_gradient(given: Any) -> bool:
 
 
 def _stacked(given: Any) -> Tensor:
-    """A float64 copy, also of nested lists of tensors and numbers."""
+    """In float64, also from nested lists of tensors and numbers."""
     if isinstance(given, list | tuple):
         return torch.stack([_stacked(each) for each in given])
-    return torch.as_tensor(given, dtype=torch.float64).clone()
+    return torch.as_tensor(given, dtype=torch.float64)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from empbayes._base.arrays import Array
+from empbayes._base.arrays import Array, Index
 from empbayes._base.errors import InputError
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.gaussian import log_normal
@@ -21,7 +21,7 @@ from empbayes.kernels.normal import NormalLikelihood
 from empbayes.numerics.box import Box
 from empbayes.numerics.row_posteriors import RowPosteriors
 from empbayes.numerics.sums import log_sum
-from empbayes.priors.base import Prior
+from empbayes.priors.base import Prior, common_rows
 from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.priors.propagation import decoupled
 
@@ -35,7 +35,10 @@ class ProductPrior(Prior):
         if not len(parts) or not all(isinstance(part, Prior) and part.shape == () for part in parts):
             raise InputError("A product needs a prior of a single number for each coordinate.")
         self.parts, self.shape, self.kernel = tuple(parts), (len(parts),), kernel
-        self.requires_grad = any(part.requires_grad for part in parts)
+        self.requires_grad, self.rows = any(part.requires_grad for part in parts), common_rows(*parts)
+
+    def part(self, index: Index | slice) -> ProductPrior:
+        return self if self.rows == 1 else ProductPrior([p.part(index) for p in self.parts], self.kernel)
 
     def numbers_per_row(self, kernel: Kernel) -> int:
         return len(self.parts) + max(part.numbers_per_row(kernel) for part in self.parts)

@@ -15,7 +15,7 @@ from empbayes._base.errors import InputError
 from empbayes.kernels.likelihood import Likelihood
 from empbayes.numerics.box import Box
 from empbayes.numerics.row_posteriors import RowPosteriors
-from empbayes.priors.base import Prior
+from empbayes.priors.base import Prior, common_rows
 from empbayes.priors.parameters import Parameters
 
 if TYPE_CHECKING:
@@ -32,14 +32,10 @@ class ShiftedPrior(Prior):
         location, scale = self._table("location", location), self._table("scale", scale)
         refuse(~np.isfinite(location), "location", "is not finite", "Give a number.", location)
         refuse(~((scale > 0) & (scale < np.inf)), "scale", "is not above zero", "A scale must be.", scale)
-        if len(location) != len(scale) and 1 not in (len(location), len(scale)):
-            raise InputError(f"location has {len(location):,} rows and scale {len(scale):,}.")
+        self.rows = common_rows(base, location, scale)
         self._parameters = Parameters((location, given[0]), (scale, given[1]))
         self.location, self.scale = map(frozen, np.broadcast_arrays(location, scale))
-        self.rows, self.requires_grad = (
-            len(self.location),
-            base.requires_grad or self._parameters.requires_grad,
-        )
+        self.requires_grad = base.requires_grad or self._parameters.requires_grad
 
     def _table(self, name: str, given: Any) -> Array:
         values, dimension = as_floats(name, given), math.prod(self.shape)
@@ -52,12 +48,8 @@ class ShiftedPrior(Prior):
     def part(self, index: Index | slice) -> ShiftedPrior:
         if self.rows == 1:
             return self
-        frame = (
-            self._frame(torch.device("cpu"))
-            if self._parameters.requires_grad
-            else (self.location, self.scale)
-        )
-        return ShiftedPrior(self.base, *(values[index] for values in frame))
+        frame = (values[index] if len(values) > 1 else values for values in self._frame(torch.device("cpu")))
+        return ShiftedPrior(self.base.part(index), *frame)
 
     def _frame(self, device: torch.device, dtype: torch.dtype = torch.float64) -> list[Tensor]:
         return list(torch.broadcast_tensors(*self._parameters.on(device, dtype)))  # type: ignore[no-untyped-call]
@@ -74,7 +66,8 @@ class ShiftedPrior(Prior):
         return self.base.log_marginal(self._shifted(likelihood))
 
     def update(self, likelihood: Likelihood) -> RowPosteriors:
-        return ShiftedPosteriors(self.base.update(self._shifted(likelihood)), self.location, self.scale)
+        location, scale = (values.detach().numpy() for values in self._frame(torch.device("cpu")))
+        return ShiftedPosteriors(self.base.update(self._shifted(likelihood)), location, scale)
 
     def log_density(self, theta: Tensor) -> Tensor:
         location, scale = self._frame(theta.device, theta.dtype)
@@ -94,7 +87,7 @@ class ShiftedPrior(Prior):
         return (location[:, None] + scale[:, None] * atoms).squeeze(0), weights
 
     def __repr__(self) -> str:
-        return f"ShiftedPrior({self.base!r}, for {len(self.location):,} row(s))"
+        return f"ShiftedPrior({self.base!r}, for {self.rows:,} row(s))"
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ def generator() -> np.random.Generator:
     return np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
 
 
+@torch.no_grad()
 def prior_draws(prior: Prior, shape: tuple[int, ...]) -> Array:
     """(*shape, d). If each row has its own prior, the rows are the last of those axes."""
     draws = unobserved(prior).draws(math.prod(shape) // prior.rows, generator())

@@ -41,6 +41,7 @@ class OfPrior(Placed):
     def variance(self) -> Tensor:
         return self._moment(1)
 
+    @torch.no_grad()
     def _moment(self, which: int) -> Tensor:
         values = self._tensor(unobserved(self._prior).moments()[which])
         return values.reshape((*self._rows, *self.event_shape)).expand(self.batch_shape + self.event_shape)

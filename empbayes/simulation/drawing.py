@@ -81,7 +81,7 @@ def simulate(
     rng = np.random.default_rng(seed)
     usual: Mapping[str, Any] = {"se": 1.0}
     if isinstance(prior, Fit):
-        kernel = prior.model.kernel if kernel is None else kernel
+        kernel = prior.prior.kernel if kernel is None else kernel
         prior = prior.prior
     if isinstance(prior, str):
         if prior not in PRIORS:

@@ -4,7 +4,7 @@ import numpy as np
 import pyro
 import pytest
 import torch
-from pyro.infer import Predictive
+from pyro.infer import JitTrace_ELBO, Predictive, Trace_ELBO
 from scipy import stats
 
 import empbayes as eb
@@ -149,3 +149,59 @@ def test_an_empty_subclass_of_a_kernel_behaves_as_its_parent(options):
     rows = {"y": rng.normal(np.linspace(0, 3, 300), 1.5), "se": rng.uniform(0.5, 2, 300), **options}
     ours, theirs = (eb.denoise(**rows, kernel=kernel).figures() for kernel in (Empty, "normal"))
     np.testing.assert_equal(ours, theirs)
+
+
+def test_a_prior_follows_the_tensors_that_an_optimiser_changes():
+    mean = torch.zeros(1, requires_grad=True)
+    prior, optimiser = mixture([1.0], mean, [1.0]), torch.optim.SGD([mean], lr=0.3)
+    for _ in range(40):
+        optimiser.zero_grad()
+        eb.pyro.marginal(prior, se=1.0, dtype=torch.float64).log_prob(Y).sum().neg().backward()
+        optimiser.step()
+    assert mean.item() == pytest.approx(Y.mean().item(), abs=1e-5)
+
+
+def test_priors_built_from_tensors_can_be_sampled():
+    means = torch.tensor([[3.0, 3.0]], requires_grad=True)
+    factor = eb.FactorMixturePrior([1.0], means, [[1, 1]])
+    for prior in (factor, eb.ProductPrior([mixture([1.0], means[:, 0], [1.0])] * 2)):
+        np.testing.assert_allclose(prior.to_pyro().mean, 3)
+        np.testing.assert_allclose(prior.to_pyro().sample((4000,)).mean(dim=0), 3, atol=0.1)
+
+
+def test_nested_priors_for_each_row_take_missing_rows():
+    unit = mixture([1.0], [0.0], [1.0])
+    moved = eb.ShiftedPrior(unit, [0, 1, 2.0], 1)
+    mean = eb.ProductPrior([moved, unit]).posterior([[1, 1], [np.nan, np.nan], [2, 2]], se=1).mean
+    np.testing.assert_allclose(mean, [[0.5, 0.5], [1, 0], [2, 1]])
+    twice = eb.ShiftedPrior(moved, [0, 1, 2.0], 1).posterior([1, np.nan, 2], se=1).mean
+    np.testing.assert_allclose(twice, [0.5, 2, 3])
+
+
+def test_each_row_of_a_spread_error_gets_its_own_gradient():
+    se = torch.ones(1, dtype=torch.float64).expand(3).requires_grad_()
+    eb.pyro.marginal(mixture([1.0], [0.0], [1.0]), se=se).log_prob(Y).sum().backward()
+    np.testing.assert_allclose(se.grad, (Y**2 / 2 - 1) / 2)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_shifted_discrete_prior_can_be_traced():
+    prior = eb.DiscretePrior([0.1, 0.5, 0.9], [0.3, 0.3, 0.4])
+
+    def model():
+        shift = pyro.param("shift", torch.tensor(0.2))
+        with pyro.plate("rows", 3):
+            eb.pyro.observe("theta", prior, Y.float(), se=1.0, shift=shift)
+
+    pyro.clear_param_store()
+    traced, plain = (e().loss_and_grads(model, lambda: None) for e in (JitTrace_ELBO, Trace_ELBO))
+    assert traced == pytest.approx(plain)
+
+
+def test_a_loaded_fit_can_be_simulated_and_scored(tmp_path):
+    fit = eb.fit(Y.numpy(), se=1)
+    fit.save(tmp_path / "fit.npz")
+    loaded = eb.load(tmp_path / "fit.npz")
+    np.testing.assert_array_equal(eb.simulate(loaded, 5).y, eb.simulate(fit, 5).y)
+    assert eb.metrics.squared_hellinger(loaded, fit, se=1) == pytest.approx(0, abs=1e-9)
+    np.testing.assert_allclose(loaded.posterior_mean(Y, se=1, weights=None), fit.posterior_mean())

@@ -40,7 +40,7 @@ def blended(survey: Survey, fits: list[Fitted]) -> tuple[Components, list[tuple[
         parts.append(normals._replace(weights=share * normals.weights))
     mixture = Components(*map(np.concatenate, zip(*parts, strict=True)))
     for loss, merged in merges(
-        mixture, (0.2 * survey.rows.widths.min(axis=0) * ~survey.link.bent) ** 2, relative=True
+        mixture, (0.2 * survey.rows.widths.min(axis=0) * ~survey.link.bounded) ** 2, relative=True
     ):
         if loss > ALIKE:
             break
