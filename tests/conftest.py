@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import empbayes as eb
 from empbayes import registry
-from independent import Check
+from independent import Check, CountCheck
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -55,7 +55,7 @@ def judged():
         assert fit.converged
         assert fit.gap <= 1e-6
         with np.errstate(all="ignore"):
-            check = Check(rows, *prior)
+            check = (CountCheck if "kernel" in rows else Check)(rows, *prior)
             assert check.gap() < 2e-6
             assert not SHARED.exists() or _module("referee").gap(rows, *prior) < 2e-6
         total = np.sum(rows.get("weights", len(rows["y"])))

@@ -1,7 +1,7 @@
 """Workloads with known shapes, and a check of a normal NPMLE's gap that uses nothing of the library's."""
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, stats
 from scipy.special import logsumexp
 
 
@@ -90,3 +90,29 @@ class Check:
         misfit = np.argsort(self.log_marginal - self.log_peak - np.log(self.shares))[: starts // 3]
         rows = np.union1d(misfit, np.random.default_rng(0).permutation(len(self.y))[:starts])
         return max(map(self._top, np.vstack([self.atoms, self.y[rows]])))
+
+
+class CountCheck:
+    """Of a discrete prior on Poisson or binomial counts."""
+
+    def __init__(self, rows, atoms, weights):
+        self.rows, self.y = rows, np.asarray(rows["y"])
+        self.shares = np.broadcast_to(rows.get("weights", 1.0), len(self.y)) / np.sum(
+            rows.get("weights", len(self.y))
+        )
+        terms = np.log(weights)[:, None] + self._log_prob(atoms)
+        self.log_marginal, self.atoms = logsumexp(terms, axis=0), atoms
+        self.mean_log_likelihood = self.shares @ self.log_marginal
+        self.posterior_mean = atoms @ np.exp(terms - self.log_marginal)
+
+    def _log_prob(self, points):
+        if "trials" in self.rows:
+            return stats.binom.logpmf(self.y, self.rows["trials"], points[:, None])
+        return stats.poisson.logpmf(self.y, self.rows["exposure"] * points[:, None])
+
+    def gap(self):
+        """The highest log D at the atoms, at quantiles of the raw rates, and on a grid between those."""
+        rates = self.y / self.rows.get("trials", self.rows.get("exposure"))
+        grid = np.linspace(0, rates.max() ** 0.5, 300) ** 2
+        points = np.r_[self.atoms, np.quantile(rates, np.linspace(0, 1, 300)), grid.clip(max=rates.max())]
+        return logsumexp(self._log_prob(points) - self.log_marginal, b=self.shares, axis=1).max()

@@ -1,7 +1,5 @@
 """The errors that a user can meet."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable
 from typing import Any

@@ -12,8 +12,8 @@ from torch import Tensor
 from empbayes._base.arrays import Array, Index
 from empbayes.certificate import chebyshev
 from empbayes.certificate.enclosure import Enclosure
-from empbayes.kernels.block import bounded_exp
-from empbayes.numerics.sums import log_sum
+from empbayes.kernels import bounded_exp
+from empbayes.numerics import log_sum
 
 PAIRS = 1 << 15  # pairs of a box and a row that are worked on at once
 LARGEST_TERM = 100.0  # a box whose log bound is above this gets no polynomial, since the sums could be capped

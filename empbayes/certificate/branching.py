@@ -13,8 +13,8 @@ from empbayes._base.threads import in_parallel
 from empbayes.certificate import chebyshev
 from empbayes.certificate.bounding import PAIRS, Bounds, Direction
 from empbayes.certificate.enclosure import EPSILON, Enclosure
-from empbayes.numerics.box import Box
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.numerics import Box
+from empbayes.priors import DiscretePrior
 
 TASKS = 16  # in a round; fixed, so that the result does not depend on the number of cores
 MAX_GROUP = 64  # boxes in a task

@@ -1,9 +1,6 @@
 """Bounds on the likelihood of a count, which has one peak and is analytic inside its support."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,11 +9,9 @@ from torch import Tensor
 from empbayes._base.arrays import Array
 from empbayes.certificate.chebyshev import ORDER
 from empbayes.certificate.enclosure import DEPTH, EPSILON, Enclosure, Some
-from empbayes.data.rows import Rows
-from empbayes.numerics.box import Box
-
-if TYPE_CHECKING:
-    from empbayes.kernels.counts import CountKernel
+from empbayes.data import Rows
+from empbayes.kernels import CountKernel
+from empbayes.numerics import Box
 
 RHO = 5.0  # the sum of the Bernstein ellipse's semi-axes, in half-widths of the interval
 LOG_DECAY = math.log(4 / (RHO - 1)) - (ORDER - 1) * math.log(RHO)

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array
 from empbayes.certificate.chebyshev import lattice
-from empbayes.kernels.block import bounded_exp
-from empbayes.numerics.box import Box
+from empbayes.kernels import bounded_exp
+from empbayes.numerics import Box
 
 Some: TypeAlias = slice | Tensor  # a selection of the rows
 

@@ -1,7 +1,5 @@
 """Check a request for a certificate, and hand it to the branch and bound."""
 
-from __future__ import annotations
-
 import math
 
 import torch
@@ -13,13 +11,11 @@ from empbayes.certificate.branching import Bracket, bracket
 from empbayes.certificate.counts import CountEnclosure
 from empbayes.certificate.enclosure import Enclosure
 from empbayes.certificate.normal import normal_enclosure
-from empbayes.data.rows import Rows
-from empbayes.kernels.base import Kernel
-from empbayes.kernels.capabilities import NormalNoise
-from empbayes.kernels.counts import CountKernel
+from empbayes.data import Rows
+from empbayes.kernels import CountKernel, Kernel, NormalNoise
 from empbayes.kernels.dataset import Dataset
-from empbayes.numerics.box import Box
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.numerics import Box
+from empbayes.priors import DiscretePrior
 from empbayes.solver.settings import MIN_TOL, Settings
 
 

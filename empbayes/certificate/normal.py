@@ -10,9 +10,9 @@ from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes.certificate.chebyshev import NODES, ORDER, lattice
 from empbayes.certificate.enclosure import DEPTH, EPSILON, Enclosure, Some
-from empbayes.data.rows import Rows
-from empbayes.kernels.block import LOG2_E, TILE_NUMBERS, bounded_exp, bounded_exp2
-from empbayes.numerics.box import Box
+from empbayes.data import Rows
+from empbayes.kernels import LOG2_E, TILE_NUMBERS, bounded_exp, bounded_exp2
+from empbayes.numerics import Box
 
 MAX_DIMENSION = 3  # a box has ORDER ** d nodes
 # On [-1, 1], interpolation at the nodes is off by at most this times the derivative of that order.

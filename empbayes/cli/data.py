@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from empbayes._base.errors import InputError, RowError
 from empbayes.cli.columns import MATRICES, as_argument, entries_of
 from empbayes.cli.flags import flag_of
@@ -28,7 +26,7 @@ class Data:
 
     table: Table
     numbers: Numbers
-    rows: Index | range  # the table's rows that the arrays hold
+    rows: Index  # the table's rows that the arrays hold
     arrays: dict[str, Any]
     covariates: dict[str, Any]
     sources: dict[str, list[str]]
@@ -37,7 +35,7 @@ class Data:
     def part(self, rows: Index) -> Data:
         arrays = {name: values[rows] for name, values in self.arrays.items()}
         covariates = {name: values[rows] for name, values in self.covariates.items()}
-        return replace(self, rows=np.asarray(self.rows)[rows], arrays=arrays, covariates=covariates)
+        return replace(self, rows=self.rows[rows], arrays=arrays, covariates=covariates)
 
     @contextmanager
     def own_names(self) -> Iterator[None]:

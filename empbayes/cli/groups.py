@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from empbayes._base.errors import ConvergenceError, InputError
 
 if TYPE_CHECKING:
@@ -34,7 +32,7 @@ class Result:
 class Groups:
     """By label, in order of first appearance."""
 
-    rows: Mapping[str, Index | range]
+    rows: dict[str, Index]
     results: dict[str, Result] = field(default_factory=dict)
     failures: dict[str, InputError | ConvergenceError] = field(default_factory=dict)
 
@@ -42,7 +40,7 @@ class Groups:
 def each_group(given: Data, by: Sequence[str] | None, work: Callable[[Data, str], Result]) -> Groups:
     groups = Groups(_split(given.table, by) if by else {WHOLE: given.rows})
     for label, rows in groups.rows.items():
-        part = given.part(np.asarray(rows)) if by else given
+        part = given.part(rows) if by else given
         try:
             with part.own_names():
                 groups.results[label] = work(part, label)

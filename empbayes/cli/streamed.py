@@ -8,8 +8,9 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from empbayes._base.arrays import Index
 from empbayes._base.errors import InputError
 from empbayes._base.extras import optional
 from empbayes.cli import added, data
@@ -49,7 +50,7 @@ class StreamedFile(Output):
             if not (rows := len(whole)):
                 raise InputError("The file has a header and no rows.")
             first = data.load(arguments, kernel, table=parquet.view(arguments.file, range(1)))
-        self.given = replace(first, table=whole, rows=range(rows))
+        self.given = replace(first, table=whole, rows=cast(Index, range(rows)))
         super().__init__(arguments, self.given, kernel, ["mean"])
         self._edges = even_edges(rows, len(arguments.y))
         # A worker has its own working folder.

@@ -4,7 +4,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array
 from empbayes.data.rows import Rows
-from empbayes.numerics.cells import distinct_labels, one_of_each
+from empbayes.numerics import distinct_labels, one_of_each
 
 SAMPLE, PIECE, MOST_TALLIED = 2000, 50_000, 10_000  # rows probed, rows tallied at once, and the top count
 

@@ -1,7 +1,5 @@
 """The one way to replace rows by fewer weighted ones whose likelihood is nearly the same under any prior."""
 
-from __future__ import annotations
-
 from enum import Enum
 from typing import Protocol, runtime_checkable
 

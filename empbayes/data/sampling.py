@@ -6,7 +6,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array, Index
 from empbayes.data.rows import Rows
-from empbayes.numerics.cells import typical
+from empbayes.numerics import typical
 
 
 def sampled(rows: Rows, needs: Array, count: int, uniform: Array) -> Rows:

@@ -23,13 +23,12 @@ from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.survey import Survey
 from empbayes.denoising.work import Work
-from empbayes.fitting.result import Fit
+from empbayes.fitting import Fit
+from empbayes.kernels import coordinate_of, is_additive
 from empbayes.kernels.building import as_kernel
-from empbayes.kernels.capabilities import coordinate_of
 from empbayes.kernels.dataset import Dataset
-from empbayes.kernels.evaluator import is_additive
-from empbayes.numerics.box import Box
-from empbayes.priors.base import Prior
+from empbayes.numerics import Box
+from empbayes.priors import Prior
 from empbayes.solver.settings import Settings
 
 KEYWORDS = (

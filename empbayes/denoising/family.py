@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.normal_mixtures.averaging import conservative_null_prior
 from empbayes.denoising.survey import Survey
-from empbayes.priors.base import Prior
+from empbayes.priors import Prior
 from empbayes.registry.kinds import Part
 
 

@@ -22,9 +22,8 @@ from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.signs import Signs
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
-from empbayes.numerics.box import Box
-from empbayes.priors.base import Prior
-from empbayes.priors.conditional import ConditionalPrior
+from empbayes.numerics import Box
+from empbayes.priors import ConditionalPrior, Prior
 from empbayes.priors.posteriors import Posteriors, UnderPrior
 from empbayes.solver.settings import Settings
 

@@ -9,13 +9,13 @@ from empbayes._base.methods import Saveable
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.frames import from_frame
 from empbayes.denoising.summary import model_summary
+from empbayes.kernels.dataset import Layout
+from empbayes.priors import Prior
 
 if TYPE_CHECKING:
     from empbayes.denoising.cross_validation import Score
     from empbayes.denoising.learned import Learned
     from empbayes.denoising.posterior import Posterior
-    from empbayes.kernels.dataset import Layout
-    from empbayes.priors.base import Prior
 
 
 class Applicable(Saveable):

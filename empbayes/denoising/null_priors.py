@@ -1,7 +1,5 @@
 """The conservative null priors behind a vector's sign figures, which are learned on first use."""
 
-from __future__ import annotations
-
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -14,8 +12,8 @@ from empbayes._base.threads import single_threaded_libraries
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.work import Work
 from empbayes.kernels.dataset import Dataset
-from empbayes.numerics.box import Box
-from empbayes.priors.base import Prior
+from empbayes.numerics import Box
+from empbayes.priors import Prior
 
 
 @dataclass

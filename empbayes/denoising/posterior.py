@@ -16,7 +16,7 @@ from empbayes._base.methods import Plottable
 from empbayes.denoising.model import Applicable, PosteriorModel
 from empbayes.denoising.signs import Signs
 from empbayes.kernels.dataset import Dataset, Layout
-from empbayes.numerics.row_posteriors import RowPosteriors
+from empbayes.numerics import RowPosteriors
 from empbayes.priors.posteriors import Posteriors, Transformed, UnderPrior
 
 if TYPE_CHECKING:

@@ -1,7 +1,5 @@
 """Sign and null figures, one coordinate at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from empbayes._base.arrays import Array
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 from empbayes.priors.posteriors import Posteriors, UnderPrior
 
 

@@ -15,22 +15,18 @@ from empbayes._base.arrays import Array, Mask
 from empbayes._base.errors import InputError
 from empbayes._base.progress import Bar
 from empbayes._base.threads import in_parallel
+from empbayes.data import Rows
 from empbayes.data.labels import Labels
-from empbayes.data.rows import Rows
-from empbayes.fitting.model import MixingModel
-from empbayes.kernels.base import Kernel
+from empbayes.fitting import MixingModel
+from empbayes.kernels import Kernel
 from empbayes.kernels.capabilities import NormalNoise, coordinate_of, is_conjugate
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.general import likelihood_of
 from empbayes.kernels.likelihood import Convolved, Convolver
-from empbayes.numerics.box import Box
-from empbayes.numerics.cells import typical
-from empbayes.numerics.link import Link
-from empbayes.priors.base import Prior
-from empbayes.priors.discrete import DiscretePrior
-from empbayes.priors.normal_mixture import NormalMixturePrior
+from empbayes.numerics import Box, Link, typical
+from empbayes.priors import DiscretePrior, NormalMixturePrior, Prior
 from empbayes.priors.posteriors import UnderPrior
-from empbayes.solver.problem import Problem
+from empbayes.solver import Problem
 
 MOST_ROWS = 10_000  # in two dimensions or more; beyond it a smooth prior gains little
 MOST_FOR_ATOMS = 2000  # rows for the rough NPMLE in two dimensions or more; it only supplies starts

@@ -13,8 +13,8 @@ from empbayes._base.arrays import Array
 from empbayes._base.progress import Bar
 from empbayes.denoising.survey import Survey
 from empbayes.kernels.dataset import Dataset
-from empbayes.numerics.box import Box
-from empbayes.solver.problem import Problem
+from empbayes.numerics import Box
+from empbayes.solver import Problem
 
 
 class Work(NamedTuple):

@@ -20,17 +20,15 @@ from empbayes._base.progress import GapBar
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.fitting import config
 from empbayes.fitting.result import Fit, Outline
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.block import is_impossible
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset, Layout
 from empbayes.kernels.evaluator import KernelFault
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 from empbayes.registry.kinds import Part
+from empbayes.solver import Objective, Problem, State
 from empbayes.solver.loop import Loop, Solved
-from empbayes.solver.method import State
-from empbayes.solver.objective import Objective
-from empbayes.solver.problem import Problem
 from empbayes.solver.search.base import FixedSearch, Peaks, Search
 from empbayes.solver.search.free import FreeSearch
 from empbayes.solver.search.kinked import ZoomSearch

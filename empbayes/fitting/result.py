@@ -14,8 +14,8 @@ from empbayes.fitting.rows_under_prior import RowsUnderPrior
 from empbayes.fitting.species import Sightings
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset, Layout, checked_rows
-from empbayes.numerics.box import Box
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.numerics import Box
+from empbayes.priors import DiscretePrior
 from empbayes.solver.loop import Record
 from empbayes.solver.settings import Settings
 from empbayes.streaming.source import Piece, Source

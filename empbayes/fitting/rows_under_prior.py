@@ -1,7 +1,5 @@
 """Posterior means and marginal densities of rows in memory or in a source, under a prior of atoms."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -12,12 +10,11 @@ import torch
 
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.block import is_impossible
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset, checked_rows
-from empbayes.priors.base import Prior
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior, Prior
 from empbayes.priors.posteriors import UnderPrior
 from empbayes.solver.settings import Settings
 from empbayes.streaming.arguments import first_row, source_of

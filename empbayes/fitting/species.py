@@ -9,10 +9,10 @@ from torch import Tensor
 from empbayes._base.arrays import check_number
 from empbayes._base.errors import InputError
 from empbayes.data.collapsing import collapsed
-from empbayes.kernels.counts import CountKernel
+from empbayes.kernels import CountKernel
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.evaluator import TINY
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 
 
 class Sightings:

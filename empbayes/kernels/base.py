@@ -13,9 +13,9 @@ from torch.distributions import constraints
 
 from empbayes._base.arrays import Array, Mask, per_row
 from empbayes._base.errors import InputError
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.kernels.support import support_box
-from empbayes.numerics.box import Box
+from empbayes.numerics import Box
 from empbayes.registry.kinds import Part
 
 

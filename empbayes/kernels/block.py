@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Mask
-from empbayes.numerics.box import Box
+from empbayes.numerics import Box
 
 LOG2_E = 1 / math.log(2)
 # Ratios are held within 2^±400: squares stay finite, and exp2 is many times slower where it underflows.

@@ -3,8 +3,6 @@
 The core asks for these with `isinstance`, and has a slower way that works without each one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -14,12 +12,11 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array, Index, Mask
 from empbayes._base.errors import InputError
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.block import Block
 from empbayes.kernels.gauss_transform import GaussTransform
-from empbayes.numerics.box import Box
-from empbayes.numerics.link import Link
+from empbayes.numerics import Box, Link
 
 
 @runtime_checkable

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from empbayes._base.arrays import Array, Mask, check_flag, refuse
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.kernels.scalar import ScalarKernel
 
 MODEST_COUNT = 1e4  # below it, the plain Poisson formula loses few digits to cancellation

@@ -13,11 +13,11 @@ import numpy as np
 
 from empbayes._base.arrays import Array, Index, Mask, as_floats, per_row, refuse
 from empbayes._base.errors import InputError, unknown
+from empbayes.data import Rows
 from empbayes.data.collapsing import collapsed
 from empbayes.data.covariates import Covariates
 from empbayes.data.frames import from_frame, refuse_dask
 from empbayes.data.labels import Labels
-from empbayes.data.rows import Rows
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.capabilities import Separable, coordinate_of
 from empbayes.kernels.evaluator import KernelFault

@@ -13,7 +13,7 @@ from torch.distributions import Distribution, TransformedDistribution
 
 from empbayes._base.arrays import Array, check_number, refuse
 from empbayes._base.errors import InputError
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.kernels.base import Kernel
 
 _SAMPLING = threading.Lock()  # torch's distributions draw from the one global generator

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.numerics.box import inset
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from empbayes._base.arrays import Array
 from empbayes.kernels.block import Block
-from empbayes.numerics.box import Box
+from empbayes.numerics import Box
 
 
 class GaussTransform(ABC):

@@ -1,7 +1,5 @@
 """The likelihoods of rows under any kernel, from checked arrays or from tensors that carry gradients."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 
@@ -12,7 +10,7 @@ from torch import Tensor
 from empbayes._base.arrays import Array, Index, Mask
 from empbayes._base.caching import cached
 from empbayes._base.errors import InputError
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.kernels.base import Kernel, by_atoms
 from empbayes.kernels.block import IMPOSSIBLE
 from empbayes.kernels.capabilities import NormalNoise, coordinate_of
@@ -22,8 +20,8 @@ from empbayes.kernels.likelihood import Likelihood
 from empbayes.kernels.locating import located
 from empbayes.kernels.normal import NormalLikelihood
 from empbayes.kernels.pairwise import block_of
+from empbayes.numerics import Link
 from empbayes.numerics.box import inset
-from empbayes.numerics.link import Link
 
 
 def likelihood_of(kernel: Kernel, rows: Rows, device: torch.device, seen: Mask | None = None) -> Likelihood:

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array, Mask
 from empbayes._base.errors import InputError, RowError
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.capabilities import known_locations
-from empbayes.numerics.box import Box
+from empbayes.numerics import Box
 
 
 class Independent(Kernel):

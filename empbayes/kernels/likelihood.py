@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Index
-from empbayes.numerics.link import Link
-from empbayes.numerics.row_mixtures import RowMixtures
+from empbayes.numerics import Link, RowMixtures
 
 
 class Convolved(NamedTuple):

@@ -13,11 +13,10 @@ import torch
 from empbayes._base.arrays import Array, Mask
 from empbayes._base.errors import InputError
 from empbayes._base.threads import in_parallel
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.kernels.capabilities import known_locations
 from empbayes.kernels.evaluator import Evaluator, KernelFault
-from empbayes.numerics.box import Box
-from empbayes.numerics.cells import typical
+from empbayes.numerics import Box, typical
 
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel

@@ -14,7 +14,7 @@ from torch import Tensor
 from empbayes._base.arrays import Array, Mask
 from empbayes._base.caching import cached
 from empbayes._base.errors import InputError
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.capabilities import NormalNoise
 from empbayes.kernels.gaussian import LOG_2_PI, MOST_MULTIPLIED, Dense, LowRank
@@ -22,8 +22,7 @@ from empbayes.kernels.likelihood import Convolved, Convolver, Likelihood
 from empbayes.kernels.pairwise import block_of
 from empbayes.kernels.quadrature import Quadrature
 from empbayes.kernels.scalar import SE_RANGE
-from empbayes.numerics.link import Link
-from empbayes.numerics.row_mixtures import RowMixtures
+from empbayes.numerics import Link, RowMixtures
 
 EXACT = SE_RANGE[0] ** 2  # the variance that represents an error of zero
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.kernels.block import IMPOSSIBLE, LOG2_E, Block, bounded_exp2, to_host
 from empbayes.kernels.capabilities import FastSums
 from empbayes.kernels.evaluator import Evaluator

@@ -5,8 +5,6 @@ posterior. Learning, posteriors and marginals differ only in how many nodes they
 the components' own axes come first: means are (d, K, n or 1) and covariances (d, d, K, n or 1).
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,10 +17,7 @@ from empbayes._base.errors import InputError
 from empbayes.kernels.block import IMPOSSIBLE
 from empbayes.kernels.likelihood import Convolved, Likelihood
 from empbayes.kernels.rules import Rule, hermite_rule, panels, sinh_rule
-from empbayes.numerics import matrices
-from empbayes.numerics.link import Link
-from empbayes.numerics.row_mixtures import RowMixtures
-from empbayes.numerics.sums import log_sum
+from empbayes.numerics import Link, RowMixtures, log_sum, matrices
 
 MAX_DIMENSION = 3  # the nodes grow as a power of the dimension
 ADAPTATIONS = 8  # the most times that the nodes are placed for one integral

@@ -1,7 +1,5 @@
 """Nodes and volumes for integrating a density that is near the standard normal."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cache

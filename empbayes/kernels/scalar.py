@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Mask, per_row, refuse, shared
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.independent import Independent
 

@@ -7,7 +7,7 @@ from torch.distributions import constraints
 
 from empbayes._base.arrays import as_floats
 from empbayes._base.errors import InputError
-from empbayes.numerics.box import Box
+from empbayes.numerics import Box
 
 
 def support_box(support: Any, dimension: int) -> Box:

@@ -12,13 +12,13 @@ import numpy as np
 from empbayes._base.arrays import as_floats, check_count
 from empbayes._base.errors import InputError
 from empbayes._base.extras import optional
-from empbayes.fitting.result import Fit
+from empbayes.fitting import Fit
 from empbayes.fitting.rows_under_prior import of_rows, posterior_means
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
 from empbayes.metrics.integration import Marginals, Nodes
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 from empbayes.simulation import Simulation
 
 __all__ = ["integrated_squared_error", "regret", "squared_hellinger", "wasserstein"]

@@ -8,10 +8,10 @@ import numpy as np
 from empbayes._base.arrays import Array, Index
 from empbayes._base.errors import InputError
 from empbayes.fitting.rows_under_prior import log_densities, of_rows
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.capabilities import known_locations
 from empbayes.kernels.dataset import Dataset
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 
 STEP = 0.25  # in noise widths; the trapezoid rule converges geometrically for a smooth kernel
 REACHES = 8, 32  # noise widths beyond the atoms; correlated errors need the second

@@ -6,8 +6,6 @@ So has the score among values of y from the prior. A prior can widen to make up 
 not by the right amount at every noise level, so that second score is taken in bands of noise level.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from empbayes._base.arrays import Array, Index
-from empbayes.fitting.result import Fit
+from empbayes.fitting import Fit
 from empbayes.plots.replicas import replicas
 from empbayes.plots.view import View, draws
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from empbayes._base.errors import InputError, unknown
-from empbayes.fitting.result import Fit
+from empbayes.fitting import Fit
 from empbayes.plots import panels
 from empbayes.plots.canvas import PLAIN, Canvas, canvas, short
 from empbayes.plots.check import Check, check

@@ -8,12 +8,11 @@ from scipy.ndimage import gaussian_filter
 from scipy.special import ndtri
 
 from empbayes._base.arrays import Array
-from empbayes.fitting.result import Fit
+from empbayes.fitting import Fit
 from empbayes.plots.canvas import ALERT, MODEL, PALE, PLAIN, RAW, finish, short, span
 from empbayes.plots.check import VERDICTS, Check
 from empbayes.plots.view import View
-from empbayes.priors.conditional import ConditionalPrior
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import ConditionalPrior, DiscretePrior
 
 DOTS = 3000
 GREYS = LinearSegmentedColormap.from_list("rows", ["white", "#555d66"])

@@ -6,8 +6,7 @@ import torch
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes._base.threads import single_threaded_libraries
-from empbayes.kernels.base import Kernel
-from empbayes.kernels.capabilities import NormalNoise
+from empbayes.kernels import Kernel, NormalNoise
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.independent import Independent
 from empbayes.kernels.locating import located

@@ -1,7 +1,5 @@
 """The numbers behind the plots, the same for a fit and a posterior, from a bounded sample of the rows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +11,12 @@ import torch
 
 from empbayes._base.arrays import Array, Index, check_count, check_number
 from empbayes._base.errors import InputError, unknown
-from empbayes.denoising.model import PosteriorModel
-from empbayes.denoising.posterior import Posterior
-from empbayes.fitting.result import Fit
+from empbayes.denoising import Posterior, PosteriorModel
+from empbayes.fitting import Fit
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
 from empbayes.plots.replicas import estimates, observed, replicas
-from empbayes.priors.base import Prior
-from empbayes.priors.conditional import ConditionalPrior
+from empbayes.priors import ConditionalPrior, Prior
 from empbayes.priors.posteriors import UnderPrior
 
 Result: TypeAlias = Fit | Posterior | PosteriorModel

@@ -3,9 +3,9 @@
 import numpy as np
 
 from empbayes._base.arrays import Array
-from empbayes.fitting.result import Fit
+from empbayes.fitting import Fit
 from empbayes.plots.view import View
-from empbayes.priors.conditional import ConditionalPrior
+from empbayes.priors import ConditionalPrior
 
 SIGNS_UP_TO = 5  # coordinates; beyond it the sign figures take longer than the whole fit
 

@@ -13,13 +13,9 @@ from torch import Tensor
 from empbayes._base.arrays import Array, Index
 from empbayes._base.errors import InputError
 from empbayes._base.methods import PriorMethods
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel, Likelihood, NormalLikelihood
 from empbayes.kernels.dataset import Dataset
-from empbayes.kernels.likelihood import Likelihood
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.numerics.box import Box
-from empbayes.numerics.link import Link
-from empbayes.numerics.row_posteriors import RowPosteriors
+from empbayes.numerics import Box, Link, RowPosteriors
 
 QUADRATURE_NUMBERS = 60  # for each row, component and coordinate
 

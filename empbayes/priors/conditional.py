@@ -1,8 +1,6 @@
 """A prior for each noise level and value of the covariates."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -10,16 +8,13 @@ from torch import Tensor
 from empbayes._base.arrays import Array, as_floats
 from empbayes._base.errors import InputError, unknown
 from empbayes.data.covariates import Covariates
+from empbayes.kernels import Kernel, Likelihood
 from empbayes.kernels.building import as_kernel
-from empbayes.kernels.likelihood import Likelihood
-from empbayes.numerics.row_posteriors import RowPosteriors
+from empbayes.kernels.dataset import Dataset
+from empbayes.numerics import RowPosteriors
 from empbayes.priors.base import Prior
 from empbayes.priors.shifted import ShiftedPrior
 from empbayes.priors.trend import Trends
-
-if TYPE_CHECKING:
-    from empbayes.kernels.base import Kernel
-    from empbayes.kernels.dataset import Dataset
 
 
 class ConditionalPrior(Prior):

@@ -11,12 +11,8 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array, as_floats, frozen, refuse
 from empbayes._base.errors import InputError
-from empbayes.kernels.base import Kernel
-from empbayes.kernels.likelihood import Likelihood
-from empbayes.numerics.box import Box
-from empbayes.numerics.cells import distinct_labels, one_of_each
-from empbayes.numerics.row_mixtures import RowMixtures
-from empbayes.numerics.sums import log_sum
+from empbayes.kernels import Kernel, Likelihood
+from empbayes.numerics import Box, RowMixtures, distinct_labels, log_sum, one_of_each
 from empbayes.priors.base import Prior
 from empbayes.priors.parameters import MixtureParameters
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,19 +12,12 @@ from torch import Tensor
 from empbayes._base.arrays import Array, Index, as_floats, frozen, refuse
 from empbayes._base.caching import cached
 from empbayes._base.errors import InputError
+from empbayes.kernels import Kernel, Likelihood, NormalLikelihood
 from empbayes.kernels.gaussian import Convolution, convolved, pair_cost
-from empbayes.kernels.likelihood import Likelihood
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.numerics.link import Link
-from empbayes.numerics.row_mixtures import RowMixtures
-from empbayes.numerics.row_posteriors import RowPosteriors
-from empbayes.numerics.sums import log_sum
+from empbayes.numerics import Link, RowMixtures, RowPosteriors, log_sum
 from empbayes.priors.base import Prior
 from empbayes.priors.discrete import DiscretePrior
 from empbayes.priors.parameters import MixtureParameters
-
-if TYPE_CHECKING:
-    from empbayes.kernels.base import Kernel
 
 NUMBERS_AT_ONCE = 1 << 19
 

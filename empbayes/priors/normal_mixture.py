@@ -1,8 +1,6 @@
 """A prior that is a mixture of normals, perhaps with points, on the link's real line."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,19 +8,12 @@ from torch import Tensor
 
 from empbayes._base.arrays import as_floats, frozen
 from empbayes._base.errors import InputError
+from empbayes.kernels import Kernel, Likelihood, NormalLikelihood
 from empbayes.kernels.capabilities import is_conjugate
-from empbayes.kernels.likelihood import Likelihood
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.numerics.box import Box
-from empbayes.numerics.link import Link
-from empbayes.numerics.row_mixtures import RowMixtures
-from empbayes.numerics.sums import log_sum
+from empbayes.numerics import Box, Link, RowMixtures, log_sum
 from empbayes.priors.base import QUADRATURE_NUMBERS, Prior
 from empbayes.priors.discrete import DiscretePrior
 from empbayes.priors.parameters import MixtureParameters
-
-if TYPE_CHECKING:
-    from empbayes.kernels.base import Kernel
 
 
 class NormalMixturePrior(Prior):

@@ -1,7 +1,5 @@
 """A prior's numbers as tensors. Those that were given with gradients keep them."""
 
-from __future__ import annotations
-
 from contextlib import nullcontext
 from typing import Any
 

@@ -16,11 +16,10 @@ import torch
 from empbayes._base.arrays import Array, Index, Mask
 from empbayes._base.errors import InputError
 from empbayes._base.threads import in_parallel, single_threaded_libraries
+from empbayes.kernels import Likelihood, NormalLikelihood
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.general import likelihood_of
-from empbayes.kernels.likelihood import Likelihood
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.numerics.cells import distinct_labels, one_of_each
+from empbayes.numerics import distinct_labels, one_of_each
 from empbayes.numerics.row_mixtures import RowDraws
 from empbayes.numerics.row_posteriors import Interleaved, RowPosteriors
 from empbayes.priors.base import Prior

@@ -14,13 +14,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from empbayes._base.arrays import Array, Index
 from empbayes._base.errors import InputError
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel, Likelihood, NormalLikelihood
 from empbayes.kernels.gaussian import log_normal
-from empbayes.kernels.likelihood import Likelihood
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.numerics.box import Box
-from empbayes.numerics.row_posteriors import RowPosteriors
-from empbayes.numerics.sums import log_sum
+from empbayes.numerics import Box, RowPosteriors, log_sum
 from empbayes.priors.base import Prior, common_rows
 from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.priors.propagation import decoupled

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,14 +12,10 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array, Index, as_floats, frozen, refuse
 from empbayes._base.errors import InputError
-from empbayes.kernels.likelihood import Likelihood
-from empbayes.numerics.box import Box
-from empbayes.numerics.row_posteriors import RowPosteriors
+from empbayes.kernels import Kernel, Likelihood
+from empbayes.numerics import Box, RowPosteriors
 from empbayes.priors.base import Prior, common_rows
 from empbayes.priors.parameters import Parameters
-
-if TYPE_CHECKING:
-    from empbayes.kernels.base import Kernel
 
 
 class ShiftedPrior(Prior):

@@ -1,7 +1,5 @@
 """How a conditional prior's location and scale follow from a row's side information."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.numerics.row_posteriors import RowPosteriors
-from empbayes.priors.base import Prior
+from empbayes.kernels import NormalLikelihood
+from empbayes.numerics import RowPosteriors
+from empbayes.priors import Prior
 
 
 class Placed(TorchDistribution):

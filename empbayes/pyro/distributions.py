@@ -13,7 +13,7 @@ from torch.distributions import constraints
 
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
-from empbayes.priors.base import Prior
+from empbayes.priors import Prior
 from empbayes.pyro.base import Placed, broadcast, prior_draws, shaped, spread, unobserved
 
 

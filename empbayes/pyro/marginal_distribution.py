@@ -11,14 +11,11 @@ from torch.distributions import constraints
 
 from empbayes._base.arrays import as_floats, refuse
 from empbayes._base.errors import InputError, unknown
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel, Likelihood, NormalLikelihood, NormalNoise
 from empbayes.kernels.block import IMPOSSIBLE
-from empbayes.kernels.capabilities import NormalNoise
 from empbayes.kernels.general import as_arrays, likelihood_of, likelihood_of_tensors
-from empbayes.kernels.likelihood import Likelihood
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.numerics.link import Link
-from empbayes.priors.base import Prior
+from empbayes.numerics import Link
+from empbayes.priors import Prior
 from empbayes.priors.posteriors import BLOCK_NUMBERS
 from empbayes.pyro.base import Placed, broadcast, generator, prior_draws, shaped, spread, unobserved
 

@@ -11,10 +11,10 @@ from pyro.poutine.runtime import get_plates
 from torch import Tensor
 
 from empbayes._base.errors import InputError
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.independent import Independent
-from empbayes.priors.base import Prior
+from empbayes.priors import Prior
 from empbayes.pyro.marginal_distribution import Marginal
 
 

@@ -1,7 +1,5 @@
 """Save what was learned, without the rows, and load it without running any code."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +7,7 @@ from typing import Any
 
 from empbayes._base.errors import InputError
 from empbayes._base.files import replacing
-from empbayes.denoising.posterior import Posterior
+from empbayes.denoising import Posterior
 from empbayes.saving import container
 from empbayes.saving.coding import Decoder, Encoder
 from empbayes.saving.kernels import KernelNeeded, Kernels

@@ -1,28 +1,21 @@
 """Whether a loaded record's fields are in range and fit together, where its constructor does not ask."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from empbayes._base.errors import InputError
-from empbayes.priors.terms import WAVES, Levels
-
-if TYPE_CHECKING:
-    from empbayes.denoising.corrections.empirical_null import EmpiricalNull
-    from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledCounts
-    from empbayes.denoising.corrections.moderation import Moderation
-    from empbayes.denoising.covariates.bands import Bands
-    from empbayes.denoising.model import PosteriorModel
-    from empbayes.fitting.result import Fit
-    from empbayes.numerics.link import Link
-    from empbayes.priors.base import Prior
-    from empbayes.priors.conditional import ConditionalPrior
-    from empbayes.priors.normal_mixture import NormalMixturePrior
-    from empbayes.priors.terms import Curve, Terms
-    from empbayes.priors.trend import Regression, Trend
+from empbayes.denoising import PosteriorModel
+from empbayes.denoising.corrections.empirical_null import EmpiricalNull
+from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledCounts
+from empbayes.denoising.corrections.moderation import Moderation
+from empbayes.denoising.covariates.bands import Bands
+from empbayes.fitting import Fit
+from empbayes.numerics import Link
+from empbayes.priors import ConditionalPrior, NormalMixturePrior, Prior
+from empbayes.priors.terms import WAVES, Curve, Levels, Terms
+from empbayes.priors.trend import Regression, Trend
 
 
 def need(condition: object, fault: str) -> None:

@@ -1,7 +1,5 @@
 """Turn objects into JSON and arrays, and back, by the kinds that the table of records gives their fields."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Callable

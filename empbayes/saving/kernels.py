@@ -14,7 +14,7 @@ from torch.distributions.constraints import Constraint
 from empbayes import registry
 from empbayes._base.errors import InputError
 from empbayes.denoising.corrections.implied_counts import ScaledCounts
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.independent import Independent
 from empbayes.registry.options import options_of

@@ -4,8 +4,6 @@ These names and their meaning are fixed, since old files must always open. When 
 `build` and `paths` here. A new field or type needs a new version of the format.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -13,27 +11,27 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from empbayes.denoising import PosteriorModel, Score
 from empbayes.denoising.corrections.empirical_null import EmpiricalNull
 from empbayes.denoising.corrections.from_y import Origin
 from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledCounts
 from empbayes.denoising.corrections.moderation import Moderation
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.covariates.bands import Bands
-from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.learned import Learned
-from empbayes.denoising.model import PosteriorModel
 from empbayes.fitting.result import Fit, Outline
 from empbayes.kernels.dataset import Layout
 from empbayes.kernels.independent import Independent
-from empbayes.numerics.box import Box
-from empbayes.numerics.link import Link
-from empbayes.priors.base import Prior
-from empbayes.priors.conditional import ConditionalPrior
-from empbayes.priors.discrete import DiscretePrior
-from empbayes.priors.factor_mixture import FactorMixturePrior
-from empbayes.priors.normal_mixture import NormalMixturePrior
-from empbayes.priors.product import ProductPrior
-from empbayes.priors.shifted import ShiftedPrior
+from empbayes.numerics import Box, Link
+from empbayes.priors import (
+    ConditionalPrior,
+    DiscretePrior,
+    FactorMixturePrior,
+    NormalMixturePrior,
+    Prior,
+    ProductPrior,
+    ShiftedPrior,
+)
 from empbayes.priors.terms import Curve, Levels, Terms
 from empbayes.priors.trend import Regression, Trend, Trends
 from empbayes.saving import checks

@@ -8,12 +8,12 @@ import numpy as np
 
 from empbayes._base.arrays import Array, as_floats, check_count, check_size, frozen
 from empbayes._base.errors import InputError, unknown
-from empbayes.fitting.result import Fit
+from empbayes.fitting import Fit
 from empbayes.fitting.rows_under_prior import RowsUnderPrior
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset, checked_rows
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 from empbayes.simulation.priors import PRIORS
 from empbayes.streaming.source import Piece
 

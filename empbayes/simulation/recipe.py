@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from empbayes._base.arrays import Array
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,11 @@
 """The passes over rows in memory: sums over blocks, which run on a pool of threads."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -15,19 +13,13 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array, Index
 from empbayes._base.threads import in_parallel
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
+from empbayes.kernels import GaussTransform, Kernel, TransformsSums
 from empbayes.kernels.block import WIDE_TILE, Block
-from empbayes.kernels.capabilities import TransformsSums
-from empbayes.kernels.gauss_transform import GaussTransform
 from empbayes.kernels.pairwise import block_of
-from empbayes.numerics.box import Box
-from empbayes.numerics.cells import typical
-from empbayes.numerics.slopes import Slopes
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.numerics import Box, Slopes, typical
+from empbayes.priors import DiscretePrior
 from empbayes.solver.partition import partition
-
-if TYPE_CHECKING:
-    from empbayes.kernels.base import Kernel
 
 Result = TypeVar("Result")
 

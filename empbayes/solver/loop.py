@@ -1,13 +1,11 @@
 """The one iteration loop. It owns the gap, the history, the limits and the progress bar."""
 
-from __future__ import annotations
-
 import math
 import time
 from typing import NamedTuple
 
 from empbayes._base.progress import GapBar
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 from empbayes.solver.method import Method
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem

@@ -1,11 +1,9 @@
 """What the loop needs of a backend."""
 
-from __future__ import annotations
-
 from typing import Any, Protocol
 
 from empbayes._base.arrays import Array
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 from empbayes.solver.problem import Problem
 from empbayes.solver.search.base import Peaks, Search
 from empbayes.solver.settings import Settings

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from empbayes._base.arrays import Array, Index
-from empbayes.numerics.box import Box
-from empbayes.numerics.slopes import Slopes
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.numerics import Box, Slopes
+from empbayes.priors import DiscretePrior
 from empbayes.registry.kinds import Part
 
 if TYPE_CHECKING:

@@ -1,20 +1,15 @@
 """Cut rows into blocks. Where the data span many noise widths, a block holds neighbours."""
 
-from __future__ import annotations
-
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from empbayes._base.arrays import Array, Index
 from empbayes._base.threads import in_parallel
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
+from empbayes.kernels import Kernel
 from empbayes.kernels.capabilities import known_locations
-from empbayes.numerics.cells import cell_labels, typical
-
-if TYPE_CHECKING:
-    from empbayes.kernels.base import Kernel
+from empbayes.numerics import cell_labels, typical
 
 SMALL_BLOCK, LARGE_BLOCK, LARGEST_BLOCK = 2048, 8192, 16384  # rows; small blocks skip more but cost more
 COMPACT_SPAN, COMPACT_VOLUME = 60.0, 300.0  # in noise widths; within them most atoms matter to every row

@@ -1,15 +1,13 @@
 """The passes: means over the rows, by their weights. Solvers reach the data through these alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
 
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Index
-from empbayes.numerics.slopes import Slopes
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.numerics import Slopes
+from empbayes.priors import DiscretePrior
 
 # One number a row, kept wherever the rows are. Hand it back to a pass; do not look inside.
 PerRow: TypeAlias = Any

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from empbayes._base.arrays import Array
-from empbayes.kernels.evaluator import Evaluator
+from empbayes.kernels import Evaluator
 from empbayes.kernels.locating import profile
 from empbayes.numerics.box import Box, inset
 

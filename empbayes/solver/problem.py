@@ -9,15 +9,15 @@ import numpy as np
 import torch
 
 from empbayes._base.arrays import Array, Index
-from empbayes.data.compression import Accuracy, compress
+from empbayes.data import Accuracy, compress
 from empbayes.data.rows import Rows, joined
 from empbayes.data.sampling import weighted_order
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.capabilities import geometry_of
 from empbayes.kernels.locating import located
-from empbayes.numerics.box import Box
+from empbayes.numerics import Box
 from empbayes.numerics.cells import cell_coordinates, cell_labels, distinct_labels, one_of_each, typical
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 from empbayes.solver.block_passes import BlockPasses
 from empbayes.solver.objective import Iterate, Objective
 from empbayes.solver.passes import Passes

@@ -1,7 +1,5 @@
 """The coarse-to-fine schedule: smaller problems that are solved in turn, each as the start of the next."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple

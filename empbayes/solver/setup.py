@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from empbayes.data import Accuracy, compress
 from empbayes.data.collapsing import collapsed
-from empbayes.data.compression import Accuracy, compress
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.capabilities import known_locations
 from empbayes.kernels.dataset import Dataset, checked_rows
-from empbayes.numerics.box import Box
+from empbayes.numerics import Box
 from empbayes.solver.objective import Objective
 from empbayes.solver.problem import Problem
 from empbayes.solver.strategy import AtomStrategy

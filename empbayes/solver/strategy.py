@@ -7,7 +7,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array, as_floats, check_count, refuse
 from empbayes._base.errors import InputError
-from empbayes.numerics.box import Box
+from empbayes.numerics import Box
 from empbayes.registry.kinds import Part
 from empbayes.solver.problem import Problem
 

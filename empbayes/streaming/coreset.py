@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from empbayes.data import Accuracy, compress, sampled
 from empbayes.data.collapsing import collapsed
-from empbayes.data.compression import Accuracy, compress
 from empbayes.data.rows import Rows, joined
-from empbayes.data.sampling import sampled
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.capabilities import known_locations
 from empbayes.numerics.cells import cell_coordinates, cell_labels, typical
 

@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel
 from empbayes.kernels.dataset import Layout, check_coordinates, check_total_weight, nothing_left
-from empbayes.numerics.box import Box
+from empbayes.numerics import Box
 from empbayes.solver.setup import Setup
 from empbayes.streaming.coreset import Coreset, coreset_of, merged
 from empbayes.streaming.source import Piece, Source

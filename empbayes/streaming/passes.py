@@ -1,7 +1,5 @@
 """The passes over a source: the ordinary ones on each piece, added up by the pieces' weights."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -13,10 +11,9 @@ from torch import Tensor
 from empbayes._base.arrays import Array, Index
 from empbayes._base.errors import InputError
 from empbayes.data.rows import Rows, joined
-from empbayes.numerics.slopes import Slopes
-from empbayes.priors.discrete import DiscretePrior
-from empbayes.solver.passes import Passes
-from empbayes.solver.problem import Problem
+from empbayes.numerics import Slopes
+from empbayes.priors import DiscretePrior
+from empbayes.solver import Passes, Problem
 from empbayes.solver.setup import Setup
 from empbayes.streaming.source import Piece, Source
 

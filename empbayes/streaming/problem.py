@@ -11,7 +11,7 @@ from empbayes._base.arrays import Index
 from empbayes._base.errors import InputError, RowError
 from empbayes.data.rows import Rows, joined
 from empbayes.kernels.evaluator import KernelFault
-from empbayes.solver.problem import Problem
+from empbayes.solver import Problem
 from empbayes.solver.setup import Setup
 from empbayes.streaming.coreset import distinct
 from empbayes.streaming.first_pass import FirstPass

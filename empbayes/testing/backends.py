@@ -8,7 +8,7 @@ import numpy as np
 from empbayes import registry
 from empbayes._base.arrays import Array
 from empbayes._base.errors import ConvergenceError
-from empbayes.fitting.model import MixingModel
+from empbayes.fitting import MixingModel
 from empbayes.registry.options import options_of
 from empbayes.testing.faults import blamed, require
 

@@ -11,13 +11,11 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array, as_floats
 from empbayes._base.errors import InputError
-from empbayes.fitting.model import MixingModel
-from empbayes.fitting.result import Fit
-from empbayes.kernels.base import Kernel
+from empbayes.fitting import Fit, MixingModel
+from empbayes.kernels import Evaluator, Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
-from empbayes.kernels.evaluator import Evaluator
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 from empbayes.testing.faults import blamed, require
 from empbayes.testing.masses import Masses, integrated, summed
 

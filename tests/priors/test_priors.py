@@ -202,6 +202,6 @@ def test_a_loaded_fit_can_be_simulated_and_scored(tmp_path):
     fit = eb.fit(Y.numpy(), se=1)
     fit.save(tmp_path / "fit.npz")
     loaded = eb.load(tmp_path / "fit.npz")
-    np.testing.assert_array_equal(eb.simulate(loaded, 5).y, eb.simulate(fit, 5).y)
+    np.testing.assert_array_equal(eb.simulate(loaded, 5, se=1).y, eb.simulate(fit, 5, se=1).y)
     assert eb.metrics.squared_hellinger(loaded, fit, se=1) == pytest.approx(0, abs=1e-9)
     np.testing.assert_allclose(loaded.posterior_mean(Y, se=1, weights=None), fit.posterior_mean())

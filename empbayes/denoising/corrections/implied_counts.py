@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from empbayes._base.arrays import Array, refuse
-from empbayes.kernels.counts import CountKernel, deviance, poisson_peak
+from empbayes.kernels import CountKernel, deviance, poisson_peak
 
 SMALL = 20  # when nine rows in ten have counts above this, the stated errors do as well
 

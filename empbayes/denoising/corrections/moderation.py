@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from empbayes._base.arrays import Array
-from empbayes.numerics.weights import em_weights
+from empbayes.numerics import em_weights
 
 SPACING, MOST_NODES = 0.05, 400  # in the log variance
 EM_STEPS, EM_ROWS = 40, 4000

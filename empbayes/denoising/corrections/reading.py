@@ -15,9 +15,8 @@ from empbayes.denoising.corrections.empirical_null import EmpiricalNull
 from empbayes.denoising.corrections.from_y import Origin, origin
 from empbayes.denoising.corrections.implied_counts import ImpliedCounts
 from empbayes.denoising.corrections.moderation import Moderation
-from empbayes.kernels.base import Kernel
+from empbayes.kernels import Kernel, NormalNoise
 from empbayes.kernels.building import as_kernel
-from empbayes.kernels.capabilities import NormalNoise
 from empbayes.kernels.dataset import Dataset
 
 ROWS_TO_NOTICE = 4000

@@ -15,7 +15,7 @@ from empbayes._base.arrays import Array
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.work import Work
 from empbayes.kernels.dataset import Dataset
-from empbayes.priors.base import Prior
+from empbayes.priors import Prior
 from empbayes.priors.conditional import values_and_errors
 from empbayes.priors.posteriors import UnderPrior
 

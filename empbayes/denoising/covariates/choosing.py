@@ -1,14 +1,12 @@
 """Decide by held-out likelihood whether the prior depends on side information, and learn it if so."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from empbayes._base.arrays import Array, Index
-from empbayes.data.rows import Rows
+from empbayes.data import Rows
 from empbayes.denoising.covariates.gate import linked
 from empbayes.denoising.covariates.offers import Offer, offers
 from empbayes.denoising.covariates.trend import Looks
@@ -16,9 +14,9 @@ from empbayes.denoising.cross_validation import ENOUGH_SCORED, Candidate, Score,
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.work import Work
 from empbayes.kernels.dataset import Dataset
+from empbayes.priors import ShiftedPrior
 from empbayes.priors.conditional import ConditionalPrior, values_and_errors
 from empbayes.priors.posteriors import UnderPrior
-from empbayes.priors.shifted import ShiftedPrior
 
 PLAIN = "one prior for all"
 GATE_ROWS = 4000

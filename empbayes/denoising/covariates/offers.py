@@ -1,7 +1,5 @@
 """The ways in which a prior might depend on side information, each fitted to the rows."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

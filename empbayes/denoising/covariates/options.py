@@ -7,9 +7,9 @@ import numpy as np
 from empbayes import registry
 from empbayes._base.errors import InputError
 from empbayes.denoising.corrections.reading import Reader
-from empbayes.kernels.capabilities import NormalNoise
+from empbayes.kernels import NormalNoise
 from empbayes.kernels.dataset import Dataset
-from empbayes.numerics.box import Box
+from empbayes.numerics import Box
 from empbayes.priors.trend import Trends
 
 

@@ -5,8 +5,6 @@ Gaussian belief propagation, so a sweep is linear in rows and levels. What each 
 learned from the other rows, so the leave-one-out fit comes free.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from empbayes._base.arrays import Array, Index

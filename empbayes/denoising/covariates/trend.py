@@ -4,8 +4,6 @@ Only the first two moments are assumed. m is a regression of y, and log s² one 
 residuals are far from normal, m is then refined.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

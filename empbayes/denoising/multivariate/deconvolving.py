@@ -7,8 +7,8 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array
 from empbayes.denoising.multivariate.normal_fit import fit_normal
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.priors.factor_mixture import FactorMixturePrior, FactorNormal
+from empbayes.kernels import NormalLikelihood
+from empbayes.priors import FactorMixturePrior, FactorNormal
 
 FEWEST_ROWS = 3.0  # a normal that explains fewer rows is dropped
 

@@ -12,9 +12,8 @@ import torch
 from empbayes._base.arrays import Array
 from empbayes._base.threads import in_parallel
 from empbayes.denoising.multivariate.covariance import Estimate, Form, shrunk
-from empbayes.kernels.gaussian import inverted, pair_cost
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.priors.factor_mixture import FactorNormal
+from empbayes.kernels import NormalLikelihood, inverted, pair_cost
+from empbayes.priors import FactorNormal
 
 MAX_STEPS = 20
 

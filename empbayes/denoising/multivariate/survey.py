@@ -15,9 +15,9 @@ from empbayes._base.errors import InputError
 from empbayes.denoising.multivariate.covariance import Form
 from empbayes.denoising.multivariate.normal_fit import fit_normal, widened
 from empbayes.denoising.survey import Survey
+from empbayes.kernels import NormalLikelihood
 from empbayes.kernels.capabilities import is_conjugate
-from empbayes.kernels.normal import NormalLikelihood
-from empbayes.priors.factor_mixture import FactorMixturePrior, FactorNormal
+from empbayes.priors import FactorMixturePrior, FactorNormal
 
 MOST_NUMBERS = 2_000_000  # the most rows × coordinates to learn from
 MOST_SEARCHED = 4000  # the most rows used to choose the number of groups

@@ -10,7 +10,7 @@ from empbayes.denoising.normal_mixtures.candidates import fit_mixtures
 from empbayes.denoising.normal_mixtures.merging import merges
 from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, MixtureFit, log_scale_prior
 from empbayes.denoising.survey import Survey
-from empbayes.priors.normal_mixture import NormalMixturePrior
+from empbayes.priors import NormalMixturePrior
 
 LEAST_SHARE = 0.02  # a mixture with less than this share of the best one's evidence is left out
 STRETCHES = np.array([-2.0, -1, 0, 1, 2])  # of a normal's log scale, in its standard errors

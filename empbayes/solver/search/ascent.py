@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from empbayes._base.arrays import Array, Mask
+from empbayes.numerics import Axes, Slopes
 from empbayes.numerics.cells import best_in_cells
-from empbayes.numerics.slopes import Axes, Slopes
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
 

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from empbayes._base.arrays import Array, Index
 from empbayes.data.sampling import weighted_order
 from empbayes.numerics.cells import best_in_cells
-from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors import DiscretePrior
 from empbayes.solver.objective import Iterate
 from empbayes.solver.problem import Problem
 

@@ -4,8 +4,6 @@ Most checks make a quick search, which only has to find enough new atoms for a s
 tolerance is reported only after a full search.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.spatial.distance import cdist
 

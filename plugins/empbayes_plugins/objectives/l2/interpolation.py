@@ -1,7 +1,5 @@
 """A smooth function of one variable, evaluated once on a lattice and interpolated ever after."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
