@@ -18,14 +18,15 @@ from empbayes.denoising.multivariate.survey import has_normal_vectors as has_nor
 from empbayes.denoising.normal_mixtures.averaging import averaged as averaged
 from empbayes.denoising.normal_mixtures.averaging import blended as blended
 from empbayes.denoising.normal_mixtures.averaging import described as described
-from empbayes.denoising.normal_mixtures.averaging import null_pseudo_count as null_pseudo_count
-from empbayes.denoising.normal_mixtures.averaging import spike_points as spike_points
 from empbayes.denoising.normal_mixtures.candidates import MOST_FREE_COORDINATES as MOST_FREE_COORDINATES
 from empbayes.denoising.normal_mixtures.candidates import check_few_coordinates as check_few_coordinates
 from empbayes.denoising.normal_mixtures.candidates import fit_mixtures as fit_mixtures
 from empbayes.denoising.normal_mixtures.candidates import one_normal as one_normal
 from empbayes.denoising.normal_mixtures.candidates import takes_free_mixtures as takes_free_mixtures
 from empbayes.denoising.normal_mixtures.mixture_fit import Fitted as Fitted
+from empbayes.denoising.normal_mixtures.spikes import null_pseudo_count as null_pseudo_count
+from empbayes.denoising.normal_mixtures.spikes import smooth_mixture as smooth_mixture
+from empbayes.denoising.normal_mixtures.spikes import spiked_mixture as spiked_mixture
 from empbayes.denoising.posterior import Posterior as Posterior
 from empbayes.denoising.survey import MOST_ROWS as MOST_ROWS
 from empbayes.denoising.survey import Survey as Survey

@@ -13,6 +13,7 @@ from empbayes._base.errors import InputError
 from empbayes._base.progress import Bar
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.frames import from_frame
+from empbayes.denoising.coherence import coherent
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.covariates.bands import Bands
 from empbayes.denoising.covariates.choosing import conditioned
@@ -172,6 +173,7 @@ def _learn(
         prior, choice = chosen.learn(survey) if found is None else (found.prior, found.choice)
         if point is not None and len(point) == 1:
             nulls = (family.learn_null(survey),)
+            prior = coherent(prior, nulls[0], survey) if chosen.has_spike else prior
             if found and found.prior.trends.uses_noise:
                 bands = Bands.learn(family, data, point, aside)
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from empbayes.denoising.cross_validation import Score
-from empbayes.denoising.normal_mixtures.averaging import conservative_null_prior
+from empbayes.denoising.normal_mixtures.spikes import conservative_null_prior
 from empbayes.denoising.survey import Survey
 from empbayes.priors import Prior
 from empbayes.registry.kinds import Part
@@ -12,6 +12,7 @@ from empbayes.registry.kinds import Part
 class PriorFamily(Part, ABC):
     part_kind = "prior"
     tries_noise = False  # whether, unasked, its prior may come to depend on the noise level
+    has_spike = False  # whether it keeps a share near the null, which side information may then move
 
     @abstractmethod
     def learn(self, survey: Survey) -> tuple[Prior, str]:

@@ -67,8 +67,10 @@ class Survey:
 
     def log_density(self, prior: Prior, rows: Rows) -> Array:
         """The log marginal density, under a prior, of other rows with the same kernel."""
-        data = Dataset(self.problem.kernel, rows, self.shape, np.ones(len(rows), bool), Labels())
-        return UnderPrior(prior, data, self.problem.device).log_marginal()
+        return UnderPrior(prior, self.dataset(rows), self.problem.device).log_marginal()
+
+    def dataset(self, rows: Rows) -> Dataset:
+        return Dataset(self.problem.kernel, rows, self.shape, np.ones(len(rows), bool), Labels())
 
     def remembered(self, key: Any, work: Callable[[], Any]) -> Any:
         if key not in self._memory:

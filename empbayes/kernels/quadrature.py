@@ -18,6 +18,7 @@ from empbayes.kernels.block import IMPOSSIBLE
 from empbayes.kernels.likelihood import Convolved, Likelihood
 from empbayes.kernels.rules import Rule, hermite_rule, panels, sinh_rule
 from empbayes.numerics import Link, RowMixtures, log_sum, matrices
+from empbayes.numerics.link import WIDEST_BUMP
 
 MAX_DIMENSION = 3  # the nodes grow as a power of the dimension
 ADAPTATIONS = 8  # the most times that the nodes are placed for one integral
@@ -26,6 +27,7 @@ DRIFT = 0.1  # in posterior sds; while learning, nodes that are off by less are 
 ROUGH_LINE, KINKED_LINE, FINE_LINE = (15, 2.8), (39, 2.85), (59, 2.9)
 ROUGH_NODES, FINE_NODES = 4, {2: 7, 3: 5}  # nodes along each axis in more dimensions, for the same uses
 MARGINAL_RULES = {1: (49, 3.4), 2: (17, 2.6), 3: (11, 2.3)}  # gradients need the tails
+FEW_ROWS = 50  # so few distinct rows may each stand for very many
 OVERFLOWN = -1e30  # a log-likelihood below this has overflowed
 WIDEST_SINGLE = 3.0  # sd; under a wider normal a zero count gives a sharp edge, which only panels resolve
 # Where panels end, in standard deviations to each side of a peak.
@@ -87,6 +89,15 @@ class Quadrature:
         precision = np.eye(self._dimension) * np.broadcast_to(widths, centres.shape)[:, None] ** -2.0
         return matrices.rows_last(centres, device)[:, None], matrices.rows_last(precision, device)[:, :, None]
 
+    @cached
+    def _needs_care(self) -> bool:
+        """Whether there is a kink, or rows so nearly flat that the rough rule's bias would outweigh them.
+
+        Among 100,000 counts of zero, an error of 1e-4 in each is worth ten events.
+        """
+        flat = self._link.bounded.any() and (self._bumps[1] <= 1.01 * WIDEST_BUMP**-2).double().mean() > 0.9
+        return bool(flat or len(self._likelihood) < FEW_ROWS or not self._likelihood.is_smooth)
+
     def _rule(self, line: tuple[int, float], nodes: int) -> Rule:
         dimension, device = self._dimension, self._likelihood.device
         return sinh_rule(1, *line, device) if dimension == 1 else hermite_rule(dimension, nodes, device)
@@ -138,7 +149,7 @@ class Quadrature:
     @torch.no_grad()
     def _adapted(self, means: Tensor, covs: Tensor, hint: Any = None) -> tuple[Integrals, Nodes]:
         """Integrate by the rough rule. Given an earlier result as `hint`, only drifted rows get new nodes."""
-        rule = self._rule(ROUGH_LINE if self._likelihood.is_smooth else KINKED_LINE, ROUGH_NODES)
+        rule = self._rule(KINKED_LINE if self._needs_care else ROUGH_LINE, ROUGH_NODES)
         if hint is None:
             return self._integrate(means, covs, self._placed(*self._first_guess(means, covs), rule), rule)
         before, nodes = hint

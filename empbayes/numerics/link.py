@@ -13,6 +13,7 @@ from empbayes.numerics.box import Box
 
 WALL = 800.0  # far enough out that the map gives the end of the support exactly
 LARGEST = 230.0  # the cap on a logarithm, so that theta stays below about 1e100
+WIDEST_BUMP = 1.5  # the sd given to a likelihood that is flat toward a bound
 
 
 @dataclass(frozen=True)
@@ -90,5 +91,5 @@ class Link:
         low, high = self.box.low, self.box.high
         margin = np.minimum(0.5 * widths, 0.25 * (high - low))
         centres = np.minimum(np.maximum(centres, low + margin), high - margin)
-        stretched = np.minimum(widths * (1 / (centres - low) + 1 / (high - centres)), 1.5)
+        stretched = np.minimum(widths * (1 / (centres - low) + 1 / (high - centres)), WIDEST_BUMP)
         return self.inverse(centres), np.where(self.bounded, stretched, widths)

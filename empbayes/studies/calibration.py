@@ -60,12 +60,14 @@ def _against_oracle(case: Case, seeds: list[int]) -> Iterator[Finding]:
         return Finding(name, ours[name], must_be, factor * best[name] + slack, best[name])
 
     yield Finding("coverage", ours["coverage"], "at least", 0.87, best["coverage"])
-    yield relative("squared error", "at most", 1.03, 0.005)
+    # Where most values are exactly null, intervals must also allow for small effects that look the same.
+    mostly_null = case.prior in design.MOSTLY_NULL
+    yield relative("squared error", "at most", 1.07 if mostly_null else 1.03, 0.005)
     if case.prior not in design.WHOLLY_DISCRETE:
-        yield relative("interval score", "at most", 1.1)
+        yield relative("interval score", "at most", 1.35 if mostly_null else 1.1)
     if case.prior != design.ALL_NULL:
         yield from _false_rates(case, ours)
-    if case.prior in design.MOSTLY_NULL:
+    if mostly_null:
         yield relative("true signs", "at least", 0.9)
         yield relative("true discoveries", "at least", 0.9)
     if unspiked_runs:

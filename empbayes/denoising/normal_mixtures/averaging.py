@@ -1,14 +1,13 @@
 """Average fitted mixtures by their evidence, and each normal over the uncertainty in its parameters."""
 
-import math
+from typing import TypeAlias
 
 import numpy as np
 from scipy.special import softmax
 
-from empbayes._base.arrays import Array
-from empbayes.denoising.normal_mixtures.candidates import fit_mixtures
+from empbayes.denoising.normal_mixtures.candidates import is_large
 from empbayes.denoising.normal_mixtures.merging import merges
-from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, MixtureFit, log_scale_prior
+from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, log_scale_prior
 from empbayes.denoising.survey import Survey
 from empbayes.priors import NormalMixturePrior
 
@@ -17,7 +16,8 @@ STRETCHES = np.array([-2.0, -1, 0, 1, 2])  # of a normal's log scale, in its sta
 # A mean's variance counts twice: once for itself, and once because each row has drawn the mean toward it.
 UNSURE = 2.0
 ALIKE = 0.02  # two normals are merged if that loses less than this, for each unit of the lighter's weight
-NULL_PSEUDO_COUNT = 1.2  # times the root of the rows, which raises the null share by about its standard error
+
+Blend: TypeAlias = tuple[Components, list[tuple[float, Fitted]]]
 
 
 def averaged(survey: Survey, fits: list[Fitted]) -> tuple[NormalMixturePrior, list[tuple[float, Fitted]]]:
@@ -26,7 +26,7 @@ def averaged(survey: Survey, fits: list[Fitted]) -> tuple[NormalMixturePrior, li
     return survey.prior(*mixture), members
 
 
-def blended(survey: Survey, fits: list[Fitted]) -> tuple[Components, list[tuple[float, Fitted]]]:
+def blended(survey: Survey, fits: list[Fitted]) -> Blend:
     """`averaged` as bare components, in which a point mass is a normal with zero covariance."""
     shares = softmax([fit.evidence for fit in fits])
     members = [(shares[k], fits[k]) for k in np.argsort(-shares) if shares[k] > LEAST_SHARE * shares.max()]
@@ -61,11 +61,10 @@ def _widened(survey: Survey, fit: Fitted) -> Components:
     each = survey.convolve(means, covs).information.cpu().numpy()
     learned = np.einsum("abkn,kba->kn", each, covs).clip(0) / dimension
     error = (2 * dimension * (learned * fit.shares) ** 2 @ rows + 2) ** -0.5
-    stretches = np.exp(STRETCHES[:, None] * error)
+    steps = np.zeros(1) if is_large(survey, count) else STRETCHES
+    stretches = np.exp(steps[:, None] * error)
     covs = (covs * stretches[:, :, None, None] ** 2).reshape(-1, dimension, dimension)
-    means, weights, shares = (
-        np.concatenate([part] * len(STRETCHES)) for part in (means, weights, fit.shares)
-    )
+    means, weights, shares = (np.concatenate([part] * len(steps)) for part in (means, weights, fit.shares))
     convolved = survey.convolve(means, covs)
     own = weights[:, None] * np.exp((convolved.log_marginal.cpu().numpy() - fit.log_marginal).clip(-100, 100))
     marginal = np.maximum(1 - shares, 0) + own
@@ -83,46 +82,9 @@ def _widened(survey: Survey, fit: Fitted) -> Components:
     )
 
 
-def spike_points(survey: Survey) -> Array:
-    """Where theta may have a point mass: the null, or else any end of its support that is a row's mode."""
-    if survey.null is not None:
-        return survey.link.inverse(survey.null[None])
-    centres, box = survey.problem.box.clip(survey.rows.centres), survey.problem.box
-    ends = [
-        end
-        for end in (box.low, box.high)
-        if (np.abs(centres - end) < 1e-6 * survey.rows.widths).all(axis=1).any()
-    ]
-    return survey.link.inverse(np.reshape(ends, (-1, survey.dimension)))
-
-
-def null_pseudo_count(survey: Survey) -> float:
-    return 1 + min(NULL_PSEUDO_COUNT * math.sqrt(survey.count), survey.count / 10)
-
-
-def conservative_null_prior(survey: Survey, fits: list[Fitted] | None = None) -> NormalMixturePrior:
-    """A prior with a point mass at the null, whose share is as large as the data allow.
-
-    Nothing can tell the null from values very near it, so sign and null figures must assume the worst.
-    """
-    points = spike_points(survey)
-    fits = fits or fit_mixtures(survey, points)
-    best = max(fit.evidence for fit in fits)
-    pushed = [
-        MixtureFit(survey, points, len(fit.components.means), null_pseudo_count(survey)).fitted(
-            fit.components
-        )
-        for fit in fits
-        if fit.evidence > best - 6
-    ]
-    return averaged(survey, pushed)[0]
-
-
 def described(members: list[tuple[float, Fitted]]) -> str:
     """What was chosen, and why, in a line."""
     share, best = members[0]
-    normals, points = len(best.components.means), len(best.points)
-    parts = [f"{best.components.weights[:points].sum():.0%} point mass"] * bool(points)
-    parts += [f"{normals} normal{'s' * (normals > 1)}"] * bool(normals)
+    normals = len(best.components.means)
     others = f", averaged with {len(members) - 1} more" * (len(members) > 1)
-    return f"{' and '.join(parts)}, which had {share:.0%} of the evidence{others}"
+    return f"{normals} normal{'s' * (normals > 1)}, which had {share:.0%} of the evidence{others}"

@@ -4,8 +4,14 @@ import numpy as np
 
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
+from empbayes.denoising.normal_mixtures.many_normals import fit_by_em, many_normals
 from empbayes.denoising.normal_mixtures.merging import merges
-from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, MixtureFit
+from empbayes.denoising.normal_mixtures.mixture_fit import (
+    Components,
+    Fitted,
+    MixtureFit,
+    parameters_of_a_normal,
+)
 from empbayes.denoising.survey import Survey
 from empbayes.kernels.capabilities import is_conjugate
 from empbayes.kernels.quadrature import MAX_DIMENSION
@@ -45,7 +51,7 @@ def one_normal(survey: Survey) -> Fitted:
 
 def _search(survey: Survey, points: Array) -> list[Fitted]:
     dimension, ceiling = survey.dimension, survey.atoms[1]
-    each = 1 + dimension * (dimension + 3) // 2
+    each = parameters_of_a_normal(dimension)
     at_points, starts = _starts(survey, points)
     found = []
     if len(points):
@@ -53,10 +59,12 @@ def _search(survey: Survey, points: Array) -> list[Fitted]:
             np.ones(len(points)) / len(points), points[:0], np.empty((0, dimension, dimension))
         )
         found.append(MixtureFit(survey, points, 0).fitted(nothing))
-    largest = max(starts)
+    largest, many = max(starts), []
     for size in sorted(
         {min(size, max(largest, 3)) for size in (*SIZES, largest) if size * each <= MOST_PARAMETERS}
     ):
+        if size == 10 and (many := _many(survey, points, max(found, key=lambda fit: fit.evidence))):
+            break
         bar = max((fit.evidence for fit in found), default=-np.inf) - HOPELESS
         # A further normal costs evidence, and can add no more likelihood than the NPMLE has left.
         if size > 1 and ceiling - (found[-1].log_likelihood - found[-1].evidence) - 0.5 * each < bar:
@@ -73,8 +81,53 @@ def _search(survey: Survey, points: Array) -> list[Fitted]:
         found.append(max((fit.fitted(start, bar) for start in tries), key=lambda f: f.evidence))
         if behind and ceiling == np.inf and found[-1].evidence < found[-2].evidence:
             break
+    found += many or _many(survey, points, max(found, key=lambda fit: fit.evidence))
+    if len(points):
+        found = _with_one_fewer(survey, found)
     best = max(fit.evidence for fit in found)
     return [fit for fit in found if fit.evidence > best - 2 * HOPELESS]
+
+
+def _many(survey: Survey, points: Array, rival: Fitted) -> list[Fitted]:
+    """A mixture that is too large for the search, if the rows have one that beats `rival`."""
+    start = survey.remembered("many normals", lambda: many_normals(survey, rival))
+    if start is None or not is_large(survey, len(start.means)):
+        return []
+    weights = np.append(np.full(len(points), start.weights.mean()), start.weights)
+    fit = fit_by_em(survey, points, start._replace(weights=weights / weights.sum()))
+    return [fit] if fit.evidence > rival.evidence else []
+
+
+def is_large(survey: Survey, normals: int) -> bool:
+    return normals * parameters_of_a_normal(survey.dimension) > MOST_PARAMETERS / 2
+
+
+def refitted(survey: Survey, fit: Fitted, pseudo_count: float) -> Fitted:
+    """The same mixture, with another pseudo-count on its points."""
+    if is_large(survey, len(fit.components.means)):
+        return fit_by_em(survey, fit.points, fit.components, pseudo_count)
+    return MixtureFit(survey, fit.points, len(fit.components.means), pseudo_count).fitted(fit.components)
+
+
+def _with_one_fewer(survey: Survey, found: list[Fitted]) -> list[Fitted]:
+    """Try the best mixture without the normal that is most like a point, which merging keeps to the end."""
+    best = max(found, key=lambda fit: fit.evidence)
+    (weights, means, covs), points = best.components, best.points
+    if not 1 < len(means) < 10:
+        return found
+    kept = (
+        np.arange(len(means))
+        != ((means - points[0]) ** 2 + covs.diagonal(axis1=1, axis2=2)).sum(axis=1).argmin()
+    )
+    at_points, of_normals = np.split(weights, [len(points)])
+    start = Components(
+        np.append(at_points + of_normals[~kept] / len(points), of_normals[kept]), means[kept], covs[kept]
+    )
+    fewer = MixtureFit(survey, points, len(means) - 1).fitted(start, best.evidence - HOPELESS)
+    by_size = {
+        len(fit.components.means): fit for fit in sorted([*found, fewer], key=lambda fit: fit.evidence)
+    }
+    return list(by_size.values())
 
 
 def _starts(survey: Survey, points: Array) -> tuple[Array, dict[int, Components]]:

@@ -240,3 +240,8 @@ class MixtureFit:
         return Fitted(
             self._points, value.parts, value.log_likelihood, float(evidence), value.log_marginal, shares
         )
+
+
+def parameters_of_a_normal(dimension: int) -> int:
+    """Its weight, mean and covariance."""
+    return 1 + dimension * (dimension + 3) // 2

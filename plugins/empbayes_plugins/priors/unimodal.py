@@ -54,7 +54,7 @@ class Unimodal(eb.PriorFamily):
         if self.mode is not None and not np.array_equal(np.ravel(self.mode), survey.null):
             return super().learn_null(survey)
         centre = survey.link.inverse(survey.null)
-        weights, covs, _ = _scale_mixture(survey, centre, True, null_pseudo_count(survey) - 1)
+        weights, covs, _ = _scale_mixture(survey, centre, True, null_pseudo_count(survey.count) - 1)
         return survey.prior(weights, np.tile(centre, (len(weights), 1)), covs)
 
 
