@@ -9,7 +9,7 @@ from typing import Any
 import empbayes as eb
 from empbayes._base.errors import InputError
 from empbayes.cli import data, denoise, flags, output, remembered
-from empbayes.cli.groups import Result, each_group
+from empbayes.cli.groups import JOIN, Result, each_group
 
 HELP = "Apply a saved model to a file's rows. The columns are those it was saved with, unless named."
 
@@ -38,9 +38,9 @@ def run(arguments: argparse.Namespace) -> None:
     files = output.Output(arguments, given, kernel, ["mean"] if means_only else denoise.FIGURES)
 
     def work(part: data.Data, label: str) -> Result:
-        model = saved.get(label) if isinstance(saved, dict) else saved
+        model = _model_of(saved, label) if isinstance(saved, dict) else saved
         if model is None:
-            raise InputError("The model has no such group.")
+            raise InputError(f"The model has no such group, which holds {len(part.rows):,} row(s).")
         columns = part.arrays | ({"covariates": part.covariates} if part.covariates else {})
         if isinstance(model, eb.Fit):
             summary: Any = {} if arguments.json else f"{'rows':<16}{len(part.rows):,}"
@@ -49,6 +49,19 @@ def run(arguments: argparse.Namespace) -> None:
         return denoise.result_of(post, arguments)
 
     files.deliver(each_group(given, arguments.by, work))
+
+
+def _model_of(saved: dict[Any, Any], label: str) -> Any:
+    """The group's model, or None. Each column of --by is matched on its own, so that 1.0 finds 1."""
+    from empbayes.data.covariates import matched
+
+    if label in saved:
+        return saved[label]
+    known = [key.split(JOIN) for key in saved if isinstance(key, str)]
+    cells = label.split(JOIN)
+    for axis, cell in enumerate(cells):
+        cells[axis] = matched(cell, {key[axis] for key in known if len(key) == len(cells)})
+    return saved.get(JOIN.join(cells))
 
 
 def _kernel(model: Any) -> eb.Kernel:

@@ -80,7 +80,7 @@ def _summary(post: eb.Posterior) -> dict[str, Any]:
         "prior": post.choice,
         "null_share": None if post.learned.null_priors is None else post.null_share.tolist(),
         "sign_calls": (post.svalue <= CALL_RATE).sum(axis=0).tolist() if post.has_null else None,
-    }
+    } | ({"new_groups": new} if (new := post.new_groups) else {})
 
 
 def _null(text: str) -> float | list[float] | str | None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from empbayes.tables import Table
 
 WHOLE = ""  # the label of a table that is not split
-BLANK = "(blank)"
+BLANK, JOIN = "(blank)", " / "
 
 
 class GroupsFailed(Exception):
@@ -62,9 +62,9 @@ def _split(table: Table, by: Sequence[str]) -> dict[str, Index]:
     members: dict[tuple[str, ...], list[int]] = {}
     for row, key in enumerate(zip(*(read_labels(table, table.position(name)) for name in by), strict=True)):
         members.setdefault(key, []).append(row)
-    groups = {" / ".join(cell or BLANK for cell in key): np.array(rows) for key, rows in members.items()}
+    groups = {JOIN.join(cell or BLANK for cell in key): np.array(rows) for key, rows in members.items()}
     if len(groups) < len(members):
         raise InputError(
-            f'Two groups of --by would share a label. Remove " / " and "{BLANK}" from the cells.'
+            f'Two groups of --by would share a label. Remove "{JOIN}" and "{BLANK}" from the cells.'
         )
     return groups

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -128,3 +129,10 @@ def _label(cell: Any) -> str:
         return MISSING
     # A missing value turns a column of whole numbers into floats, which must still name the same groups.
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+
+
+def matched(label: str, known: Collection[str]) -> str:
+    """The known label that it stands for, or else itself. A blank cell makes tools write the group 1 as 1.0."""
+    whole = re.fullmatch(r"(-?\d+)(\.0+)?", label)
+    forms = (whole[1], f"{whole[1]}.0") if whole else ()
+    return next((form for form in (label, *forms) if form in known), label)

@@ -8,24 +8,17 @@ import numpy as np
 import torch
 
 from empbayes import registry
-from empbayes._base.arrays import refuse
 from empbayes._base.errors import InputError
 from empbayes._base.progress import Bar
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.frames import from_frame
-from empbayes.denoising.coherence import coherent
 from empbayes.denoising.corrections.reading import Reader
-from empbayes.denoising.covariates.bands import Bands
-from empbayes.denoising.covariates.choosing import conditioned
-from empbayes.denoising.covariates.options import noise_allowed, remarks
 from empbayes.denoising.family import PriorFamily
-from empbayes.denoising.learned import Learned, given, read_null
-from empbayes.denoising.null_priors import PendingNulls
+from empbayes.denoising.learned import given
+from empbayes.denoising.learning import Request, learn
 from empbayes.denoising.posterior import Posterior
-from empbayes.denoising.survey import Survey
 from empbayes.denoising.work import Work
 from empbayes.fitting import Fit
-from empbayes.kernels import coordinate_of, is_additive
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
 from empbayes.numerics import Box
@@ -47,7 +40,6 @@ KEYWORDS = (
     "use_noise",
     "data",
 )
-MOST_WEIGHT = 1e15  # past it, rounding in the total log-likelihood would choose the prior
 
 
 def denoise(
@@ -78,10 +70,10 @@ def denoise(
         The value that theta may equal exactly: by default 0 for a location kernel, and none otherwise.
         None says that no value is exactly null; "empirical" learns the null z-scores' centre and spread.
     covariates : array or table, optional
-        Numbers or group labels for each row, on which the prior's location and scale may depend.
+        Numbers or group labels for each row, on which the prior's location, scale and null share may depend.
     use_noise : bool, optional
-        Whether they depend on the noise level too. By default they do under prior="auto", if that raises
-        the held-out likelihood and the errors are neither estimated nor computed from y.
+        Whether they depend on the error, exposure or trials too. By default they do under prior="auto", if
+        that raises the held-out likelihood and the errors are not computed from y.
     device, threads : optional
         As for `eb.fit`. They also hold for the figures that the result computes later.
     **columns : array
@@ -112,11 +104,23 @@ def denoise(
     weights, covariates = columns.pop("weights"), columns.pop("covariates")
     if isinstance(covariates, str):
         raise InputError(f'covariates is the text "{covariates}". Give data= too, or a value for each row.')
+    if not isinstance(use_noise, bool | np.bool_ | None):
+        raise InputError(f"use_noise must be True, False or None; got {use_noise!r}.")
+    columns["covariates"] = covariates
+
+    def read(reader: Reader) -> Dataset:
+        return reader.read(y, weights, columns, KEYWORDS)
+
     with single_threaded_libraries(threads, device):
         reader = Reader.learn(kernel, y, weights, columns, empirical, KEYWORDS)
-        if isinstance(family, Prior) and family.reader and family.reader.counts and "se" in columns:
+        if (
+            isinstance(family, Prior)
+            and family.reader
+            and (family.reader.counts or family.reader.slope)
+            and "se" in columns
+        ):
             reader = family.reader
-        data = reader.read(y, weights, {**columns, "covariates": covariates}, KEYWORDS)
+        data = read(reader)
         dimension = math.prod(data.theta_shape)
         box = Box.check(bounds, dimension).within(data.kernel.theta_box(dimension))
         if isinstance(family, Prior):
@@ -124,68 +128,7 @@ def denoise(
                 name = "use_noise shapes" if bounds is None else "bounds shape"
                 raise InputError(f"{name} a prior as it is learned. A given prior has its own.")
             return given(family, reader, data, box, null, settings)
-        use_noise = noise_allowed(use_noise, reader, data, box)
-        reader = reader.noticing_counts(data, repair=not (use_noise or data.covariates))
-        if reader.origin and reader.origin.top and not (reader.counts or use_noise) and data.exact.any():
-            fault = "is zero, as for a count of zero,"
-            refuse(data.exact, "se", fault, f"Such a value is not exact: {reader.origin.advice}.")
-        if reader.counts is not None:
-            data = reader.read(y, weights, columns, KEYWORDS)
-            box = box.within(data.kernel.theta_box(dimension))
-        if not use_noise and (reader.origin is not None or not family.tries_noise):
-            use_noise = False
         with closing(Bar(progress, "Learning the prior: step {n}, {elapsed}")) as bar:
             work = Work(torch.device(device), np.random.default_rng(seed), bar)
-            learned, own = _learn(family, reader, data, box, null, use_noise, work, settings)
-        return learned.posterior(data, own)
-
-
-def _learn(
-    family: PriorFamily,
-    reader: Reader,
-    data: Dataset,
-    box: Box,
-    null: Any,
-    use_noise: bool | None,
-    work: Work,
-    settings: Settings,
-) -> tuple[Learned, Prior | None]:
-    """With the fitted rows' own prior, if it differs from that of new rows like them."""
-    nulls: tuple[Prior, ...] | PendingNulls | None = None
-    bands, seed, threads = None, settings.seed, settings.threads
-    if (total := data.rows.weights[data.fitted].sum()) > MOST_WEIGHT:
-        raise InputError(
-            f"The weights add up to {total:.3g}, and denoise takes at most {MOST_WEIGHT:g}. A weight counts "
-            "as that many rows, so scale them to the number of rows that were observed."
-        )
-    with work.problem(data, box) as problem:
-        is_location = is_additive(problem.kernel, problem.rows, problem.device)
-        value, exact = read_null(null, data, box, is_location, reader)
-        point = value if exact else None
-        if point is not None and len(point) > 1:
-            coordinate_of(data.kernel, data.rows.take(slice(1)), 0)  # a kernel that cannot must say so now
-            nulls = PendingNulls((family, data), box, point, is_location, work.device, threads, seed)
-        survey = Survey(problem, data.theta_shape, point, work.bar)
-        chosen, scores = family.selected(survey)
-        # Its own generator leaves the plain prior the same whether or not side information was tried.
-        aside = work._replace(rng=np.random.default_rng([seed, 1]))
-        found, side_scores = conditioned(family, chosen, data, point, use_noise, aside)
-        prior, choice = chosen.learn(survey) if found is None else (found.prior, found.choice)
-        if point is not None and len(point) == 1:
-            nulls = (family.learn_null(survey),)
-            prior = coherent(prior, nulls[0], survey) if chosen.has_spike else prior
-            if found and found.prior.trends.uses_noise:
-                bands = Bands.learn(family, data, point, aside)
-
-    def described(prior: Prior) -> Prior:
-        corrections = reader if reader.corrects and prior.shape == data.theta_shape else None
-        return prior.learned_under(prior.kernel, corrections, is_location)
-
-    prior, nulls = described(prior), tuple(map(described, nulls)) if isinstance(nulls, tuple) else nulls
-    trends = found and found.prior.trends
-    choice = "; ".join(
-        [f"{registry.name_of('prior', family)}: {choice}", *remarks(trends, reader, data, use_noise)]
-    )
-    scores = (*(scores if found is None else found.scores), *side_scores)
-    learned = Learned(reader, prior, choice, value, nulls, work.device, exact, scores, bands, threads)
-    return learned, found and found.own
+            request = Request(family, box, null, None if use_noise is None else bool(use_noise), settings)
+            return learn(request, reader, data, read, work)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from empbayes._base.errors import InputError, unknown
 from empbayes.data.frames import from_frame
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.covariates.bands import Bands
+from empbayes.denoising.covariates.effects import Effects
 from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
@@ -38,8 +39,9 @@ class Learned:
     device: torch.device
     allows_null: bool  # whether theta may equal `null` exactly
     scores: tuple[Score, ...] = ()
-    bands: Bands | None = None  # more null priors, where a scalar theta depends on the noise level
+    bands: Bands | None = None  # more null priors, which only saved models have
     threads: int | None = None
+    effects: Effects = field(default_factory=Effects)
 
     @property
     def null_priors(self) -> tuple[Prior, ...] | None:
@@ -54,26 +56,34 @@ class Learned:
         """A copy with the null priors learned, so that it no longer refers to the rows."""
         return replace(self, nulls=self.null_priors)
 
-    def posterior(self, data: Dataset, own: Prior | None = None) -> Posterior:
-        """The posteriors of some rows. `own` overrides the prior for the rows that it was learned from."""
-        posteriors = UnderPrior(
-            self.prior.for_data(data) if own is None else own, data, self.device, self.threads
-        )
+    def posterior(self, data: Dataset, own: Prior | None = None, own_null: Prior | None = None) -> Posterior:
+        """The posteriors of some rows. The last two override the priors for the rows that they were learned from."""
+        prior = self.prior.for_data(data) if own is None else own
+        posteriors = UnderPrior(prior, data, self.device, self.threads)
         if self.null is None:
             return Posterior(self, data, posteriors, None)
         if self.nulls is None:
-            return Posterior(self, data, posteriors, Signs([posteriors], self.null, data.rows.weights))
-        # The null priors ignore side information and other coordinates, so the main prior is consulted too.
-        knows_more = isinstance(self.prior, ConditionalPrior) or len(self.null) > 2
-        others: list[Callable[[Array], Array]] = [posteriors.sides] if knows_more else []
+            return Posterior(self, data, posteriors, Signs([posteriors], self.null, data))
+        # A null prior that ignores side information or other coordinates must not be surer than the main prior.
+        ignores = isinstance(self.prior, ConditionalPrior) and not (
+            isinstance(self.nulls, tuple) and isinstance(self.nulls[0], ConditionalPrior)
+        )
+        others: list[Callable[[Array], Array]] = [posteriors.sides] if ignores or len(self.null) > 2 else []
         if self.bands is not None:
             others.append(partial(self.bands.sides, data, self.device, self.threads))
-        signs = Signs(partial(self._null_posteriors, data), self.null, data.rows.weights, others)
-        return Posterior(self, data, posteriors, signs)
+        return Posterior(
+            self,
+            data,
+            posteriors,
+            Signs(partial(self._null_posteriors, data, own_null), self.null, data, others),
+        )
 
-    def _null_posteriors(self, data: Dataset) -> list[Posteriors]:
+    def _null_posteriors(self, data: Dataset, own: Prior | None) -> list[Posteriors]:
         pairs = zip(self.null_priors or (), data.coordinates(), strict=True)
-        return [UnderPrior(prior, part, self.device, self.threads) for prior, part in pairs]
+        return [
+            UnderPrior(prior.for_data(part) if own is None else own, part, self.device, self.threads)
+            for prior, part in pairs
+        ]
 
 
 def read_null(

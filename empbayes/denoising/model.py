@@ -50,6 +50,11 @@ class Applicable(Saveable):
         """The held-out comparisons behind that choice, if there were any."""
         return self.learned.scores
 
+    @property
+    def shared(self) -> Any:
+        """The covariates' effects, as a pandas table by name: estimate, se, and a 90% interval's low and high."""
+        return self.learned.effects.frame()
+
     def apply(self, y: Any, **columns: Any) -> Posterior:
         """The posteriors of new rows, under the same learned prior."""
         y, columns = from_frame(y, columns)
@@ -62,12 +67,10 @@ class Applicable(Saveable):
     def corrected(self, y: Any, **columns: Any) -> dict[str, Any]:
         """`y`, `kernel` and the columns of some rows, after what was learned about their errors."""
         reader = self.learned.reader
+        if reader.corrects:
+            return reader.corrected(y, None, columns)[1]
         columns.pop("covariates", None)
-        return (
-            reader.corrected(y, None, columns)[1]
-            if reader.corrects
-            else {"y": y, "kernel": reader.kernel, **columns}
-        )
+        return {"y": y, "kernel": reader.kernel, **columns}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,6 +17,7 @@ from empbayes.denoising.model import Applicable, PosteriorModel
 from empbayes.denoising.signs import Signs
 from empbayes.kernels.dataset import Dataset, Layout
 from empbayes.numerics import RowPosteriors
+from empbayes.priors import ConditionalPrior
 from empbayes.priors.posteriors import Posteriors, Transformed, UnderPrior
 
 if TYPE_CHECKING:
@@ -45,6 +46,17 @@ class Posterior(Applicable, Plottable):
                 "Save the posterior before its transform, and transform what that gives for new rows."
             )
         return PosteriorModel(self.learned.settled(), self.layout)
+
+    @property
+    def new_groups(self) -> dict[str, int]:
+        """For each grouping that the model uses, how many of these rows are in groups that it has not seen."""
+        prior, counts = self.learned.prior, {}
+        for trends in (
+            self.learned.reader.variance_trends,
+            isinstance(prior, ConditionalPrior) and prior.trends,
+        ):
+            counts |= trends.new_groups(self.data.covariates) if trends else {}
+        return counts
 
     def _shaped(self, values: Array) -> Array:
         return values.reshape(-1, *self._posteriors.shape)
@@ -228,9 +240,7 @@ class Posterior(Applicable, Plottable):
         signs = None
         if null is not None:
             check_number("null", null, math.isfinite, "a number or None")
-            signs = Signs(
-                [posteriors], np.full(math.prod(posteriors.shape), float(null)), self.data.rows.weights
-            )
+            signs = Signs([posteriors], np.full(math.prod(posteriors.shape), float(null)), self.data)
         return Posterior(
             self.learned, self.data, posteriors, signs, (*self._transforms, (function, null, seed))
         )

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from empbayes._base.arrays import Array
+from empbayes.kernels.dataset import Dataset
 from empbayes.priors import DiscretePrior
 from empbayes.priors.posteriors import Posteriors, UnderPrior
 
@@ -21,10 +22,10 @@ class Signs:
         self,
         posteriors: Sequence[Posteriors] | Callable[[], Sequence[Posteriors]],
         null: Array,
-        weights: Array,
+        data: Dataset,
         others: Sequence[Callable[[Array], Array]] = (),
     ) -> None:
-        self._source, self.null, self._weights, self._others = posteriors, null, weights, others
+        self._source, self.null, self._data, self._others = posteriors, null, data, others
 
     @cached_property
     def _posteriors(self) -> list[tuple[Posteriors, Array]]:
@@ -48,16 +49,24 @@ class Signs:
 
     @property
     def null_share(self) -> Array:
-        return np.asarray(np.average(self.lfdr, axis=0, weights=self._weights))
+        return np.asarray(
+            (self.lfdr * self._weights).sum(axis=0) / np.maximum(self._weights.sum(axis=0), 1e-300)
+        )
+
+    @cached_property
+    def _weights(self) -> Array:
+        """(rows, 1): zero for a row that has no data, and next to zero for one that has no weight."""
+        return np.asarray(
+            np.maximum(self._data.rows.weights, 1e-100) * (self._data.noisy | self._data.exact)
+        )[:, None]
 
     def running_mean(self, rates: Array) -> Array:
-        """For each row, the mean rate among the rows whose rate is no higher."""
-        means = np.empty(rates.shape)
-        weights = np.maximum(self._weights, 1e-100)
+        """For each row, the mean rate among the rows whose rate is no higher. It is one for a row with no data."""
+        means, rows = np.ones(rates.shape), np.flatnonzero(self._weights)
         for column, result in zip(rates.T, means.T, strict=True):
-            order = np.argsort(column)
-            ordered = column[order]
-            running = np.cumsum(ordered * weights[order]) / np.cumsum(weights[order])
+            order = rows[np.argsort(column[rows])]
+            ordered, weights = column[order], self._weights[order, 0]
+            running = np.cumsum(ordered * weights) / np.cumsum(weights)
             result[order] = np.minimum(running[np.searchsorted(ordered, ordered, "right") - 1], ordered)
         return means
 

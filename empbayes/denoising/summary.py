@@ -21,6 +21,9 @@ def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
         "rows": f"{rows:,}" + (f"; not learned from: {', '.join(left_out)}" if left_out else ""),
         **_learned(learned),
     }
+    if new := posterior.new_groups:
+        counts = " and ".join(f"{count:,} row(s) by {name}" for name, count in new.items())
+        lines["new groups"] = f"{counts}; they get the prior of an unknown group"
     if posterior.has_null and learned.pending and posterior.data.rows.y[0].size > LISTED and not transformed:
         lines["sign calls"] = "see svalue, which is computed on first use"
     elif posterior.has_null:
@@ -41,6 +44,8 @@ def _learned(learned: Learned) -> dict[str, str]:
     if (moderation := learned.reader.moderation) is not None:
         typical = _each([each.variance**0.5 for each in moderation], ".3g")
         worth = _each([each.df for each in moderation], ",.1f")
+        if (trends := learned.reader.variance_trends) is not None:
+            typical = f"a trend in {', '.join(trends.uses[0])}"
         lines["errors"] = f"pulled toward {typical}, worth {worth} degrees of freedom"
     if (null := learned.reader.empirical_null) is not None:
         lines["empirical null"] = (
@@ -48,6 +53,9 @@ def _learned(learned: Learned) -> dict[str, str]:
         )
     if learned.reader.counts is not None:
         lines["errors"] = "read as the counts that they imply, which are too small for normal noise"
+    if learned.reader.slope:
+        moving = "taken to rise and fall with each row's own noise"
+        lines["errors"] = f"{lines['errors']}; {moving}" if "errors" in lines else moving
     if scores := [score for score in learned.scores if score.rows]:
         lines["held-out"] = f"\n{'':<16}".join(map(_score, scores))
     return lines

@@ -28,6 +28,7 @@ class Kernel(Part, ABC):
     shape: tuple[int, ...] | None = None  # of theta; by default that of a row of y
     theta_names: tuple[str, ...] | None = None
     resolution: float | None = None  # the finest detail of a likelihood in theta, if a search cannot tell
+    precision: str | None = None  # the column that sets a row's precision, if not se, exposure or trials
     discrete: bool | None = None  # whether y is a count
     is_location: bool | None = None  # whether y is theta plus noise; None to have it tested
     smooth: bool | None = None  # whether the likelihood has neither kink nor jump; None to have it tested

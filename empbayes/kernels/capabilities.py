@@ -123,3 +123,9 @@ def coordinate_of(kernel: Kernel, rows: Rows, axis: int) -> tuple[Kernel, Rows, 
 def is_conjugate(kernel: Kernel, link: Link) -> bool:
     """Whether normal components on this link have closed forms."""
     return link.is_identity and isinstance(kernel, NormalNoise)
+
+
+def precision_column(kernel: Kernel) -> str | None:
+    """The column that says how precise a row is, on which a prior may depend."""
+    usual = (name for name in ("se", "exposure", "trials") if name in kernel.column_names())
+    return kernel.precision or next(usual, None)

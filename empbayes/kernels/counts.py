@@ -29,6 +29,7 @@ class CountKernel(ScalarKernel):
 
     def __init__(self, truncated: bool = False) -> None:
         check_flag("truncated", truncated)
+        self.precision = self.effort
         self.truncated, self.unimodal, self.log_concave = truncated, not truncated, not truncated
 
     @abstractmethod

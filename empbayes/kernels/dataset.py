@@ -19,7 +19,7 @@ from empbayes.data.covariates import Covariates
 from empbayes.data.frames import from_frame, refuse_dask
 from empbayes.data.labels import Labels
 from empbayes.kernels.base import Kernel
-from empbayes.kernels.capabilities import Separable, coordinate_of
+from empbayes.kernels.capabilities import Separable, coordinate_of, precision_column
 from empbayes.kernels.evaluator import KernelFault
 
 MAX_DIMENSION = 200
@@ -109,9 +109,17 @@ class Dataset:
         return self.rows if mask.all() else self.rows.take(mask)
 
     def take(self, index: Index) -> Dataset:
-        """Some of the rows, without their labels and covariates."""
+        """Some of the rows, without their labels."""
         rows = replace(self.rows.take(index), known=None if self.known is None else self.known[index])
-        return Dataset(self.kernel, rows, self.theta_shape, self.noisy[index], Labels(), self.given)
+        return Dataset(
+            self.kernel,
+            rows,
+            self.theta_shape,
+            self.noisy[index],
+            Labels(),
+            self.given,
+            self.covariates and self.covariates.take(index),
+        )
 
     def check_prior_shape(self, shape: tuple[int, ...]) -> None:
         if math.prod(self.theta_shape) != math.prod(shape):
@@ -139,8 +147,20 @@ class Dataset:
         for axis in range(self.theta_shape[0]):
             kernel, rows, seen = coordinate_of(self.kernel, self.rows, axis)
             known = None if self.known is None else self.known[:, [axis]]
-            parts.append(Dataset(kernel, replace(rows, known=known), (), seen, self.labels))
+            parts.append(
+                Dataset(kernel, replace(rows, known=known), (), seen, self.labels, covariates=self.covariates)
+            )
         return parts
+
+    def precisions(self) -> Array:
+        """(rows, d): each row's error, exposure or trials. It is infinite where there is none, or no likelihood."""
+        shape, name = (len(self.rows), math.prod(self.theta_shape)), precision_column(self.kernel)
+        if name in self.rows.columns and (column := self.rows.columns[name])[0].size in (1, shape[1]):
+            values = np.broadcast_to(column.reshape(len(column), -1), shape)
+            return np.where(np.isfinite(values) & self.noisy[:, None], values, np.inf)
+        if shape[1] > 1 and isinstance(self.kernel, Separable):
+            return np.hstack([part.precisions() for part in self.coordinates()])
+        return np.full(shape, np.inf)
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:

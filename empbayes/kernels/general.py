@@ -15,6 +15,7 @@ from empbayes.kernels.base import Kernel, by_atoms
 from empbayes.kernels.block import IMPOSSIBLE
 from empbayes.kernels.capabilities import NormalNoise, coordinate_of
 from empbayes.kernels.evaluator import TINY, Evaluator
+from empbayes.kernels.framed import LOCATION, SCALE, Framed
 from empbayes.kernels.independent import Independent
 from empbayes.kernels.likelihood import Likelihood
 from empbayes.kernels.locating import located
@@ -26,6 +27,11 @@ from empbayes.numerics.box import inset
 
 def likelihood_of(kernel: Kernel, rows: Rows, device: torch.device, seen: Mask | None = None) -> Likelihood:
     """The likelihood of checked rows. It is flat for a row that is not `seen`."""
+    if isinstance(kernel, Framed):
+        location, scale = (torch.tensor(rows.columns[name], device=device) for name in (LOCATION, SCALE))
+        return likelihood_of(kernel.kernel, kernel.unframed(rows), device, seen).shifted(
+            location, scale, kernel.link
+        )
     form = NormalLikelihood.of if isinstance(kernel, NormalNoise) else CheckedLikelihood
     return form(kernel, rows, device, seen)
 

@@ -83,31 +83,36 @@ class Likelihood(ABC):
 
         return Quadrature(self, link)
 
-    def shifted(self, location: Tensor, scale: Tensor | None = None) -> Likelihood:
-        """As functions of tau, where theta = location + scale × tau on the real line of `link`.
+    def shifted(self, location: Tensor, scale: Tensor | None = None, link: Link | None = None) -> Likelihood:
+        """As functions of tau, where theta = location + scale × tau on the real line of a link, by default its own.
 
         Both are (n or 1, d).
         """
-        return Shifted(self, location, torch.ones_like(location[:1]) if scale is None else scale)
+        return Shifted(
+            self, location, torch.ones_like(location[:1]) if scale is None else scale, link or self.link
+        )
 
 
 class Shifted(Likelihood):
-    def __init__(self, base: Likelihood, location: Tensor, scale: Tensor) -> None:
-        self._base, self._location, self._scale = base, location.double(), scale.double()
+    def __init__(self, base: Likelihood, location: Tensor, scale: Tensor, link: Link) -> None:
+        self._base, self._location, self._scale, self._link = base, location.double(), scale.double(), link
         self.dimension, self.device = base.dimension, base.device
-        self.is_smooth, self.is_log_concave = base.is_smooth, base.is_log_concave
+        self.is_smooth, self.is_log_concave = (
+            base.is_smooth,
+            base.is_log_concave and link.box.equals(base.link.box),
+        )
 
     def __len__(self) -> int:
         return len(self._base)
 
     @property
     def link(self) -> Link:
-        return self._base.link
+        return self._link
 
     def log_prob(self, theta: Tensor) -> Tensor:
         u = self.link.line(theta.permute(2, 0, 1))[0]
         return self._base.on_line(
-            self.link, torch.addcmul(self._location.T[:, None], self._scale.T[:, None], u)
+            self.link, self.link.moved(u, self._location.T[:, None], self._scale.T[:, None])
         )
 
     def convolver(self, link: Link) -> Convolver:
@@ -130,8 +135,10 @@ class Shifted(Likelihood):
         return link.bumps(middle, high - low)
 
     def take(self, index: Index) -> Likelihood:
-        frame = (part[index] if len(part) > 1 else part for part in (self._location, self._scale))
-        return Shifted(self._base.take(index), *frame)
+        location, scale = (part[index] if len(part) > 1 else part for part in (self._location, self._scale))
+        return Shifted(self._base.take(index), location, scale, self.link)
 
     def coordinate(self, axis: int) -> Likelihood:
-        return self._base.coordinate(axis).shifted(self._location[:, [axis]], self._scale[:, [axis]])
+        return self._base.coordinate(axis).shifted(
+            self._location[:, [axis]], self._scale[:, [axis]], self.link.coordinate(axis)
+        )

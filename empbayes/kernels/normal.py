@@ -173,7 +173,13 @@ class NormalLikelihood(Likelihood):
             self.y[:, own], self.variances[:, own], mask, None, self.given_weights, jacobian
         )
 
-    def shifted(self, location: Tensor, scale: Tensor | None = None) -> NormalLikelihood:
+    def shifted(self, location: Tensor, scale: Tensor | None = None, link: Link | None = None) -> Likelihood:
+        if link is None or link.is_identity or not (self.mask is None or self.mask.any()):
+            return self.standardised(location, scale)
+        return Likelihood.shifted(self._without_exact().double(), location, scale, link)
+
+    def standardised(self, location: Tensor, scale: Tensor | None = None) -> NormalLikelihood:
+        """`shifted`, for a theta without bounds."""
         if scale is None:
             return replace(self, y=self.y - location, source=None)
         log_jacobian = -(scale.log() * self.seen).sum(dim=1)

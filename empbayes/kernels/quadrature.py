@@ -76,7 +76,7 @@ class Quadrature:
         if self._frame is None:
             return means, covs
         location, scale = self._frame
-        return torch.addcmul(location, scale, means), covs * scale * scale[:, None]
+        return self._link.moved(means, location, scale), covs * scale * scale[:, None]
 
     @cached
     def _bumps(self) -> tuple[Tensor, Tensor]:

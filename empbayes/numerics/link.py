@@ -12,6 +12,7 @@ from empbayes._base.arrays import Array, Mask
 from empbayes.numerics.box import Box
 
 WALL = 800.0  # far enough out that the map gives the end of the support exactly
+STRETCHED = 20.0  # beyond this a logarithm or logit is as good as on its bound, and a scale does not move it
 LARGEST = 230.0  # the cap on a logarithm, so that theta stays below about 1e100
 WIDEST_BUMP = 1.5  # the sd given to a likelihood that is flat toward a bound
 
@@ -34,6 +35,13 @@ class Link:
     @property
     def is_identity(self) -> bool:
         return not self.box.limits_anything
+
+    def coordinate(self, axis: int) -> "Link":
+        return Link(Box(self.box.low[[axis]], self.box.high[[axis]]))
+
+    def is_bound(self, u: Array) -> bool:
+        """Whether a scalar's place on the line is an end of its support."""
+        return bool(self.bounded[0] and abs(u[0]) >= WALL)
 
     def along(self, axis: int, u: Tensor) -> Tensor:
         """One coordinate of theta."""
@@ -73,6 +81,14 @@ class Link:
     def values(self, u: Array) -> Array:
         """Map an array of u to theta, with the coordinates on the last axis."""
         return self.theta(torch.tensor(u.T)).numpy().T
+
+    def moved(self, u: Tensor, location: Tensor, scale: Tensor) -> Tensor:
+        """location + scale × u, with the coordinates on the first axis. The ends of the support stay put."""
+        if not self.bounded.any():
+            return torch.addcmul(location, scale, u)
+        bounded = torch.tensor(self.bounded, device=u.device).view(-1, *[1] * (u.ndim - 1))
+        stretched = u + location + (scale - 1) * u.where(~bounded, u.clamp(-STRETCHED, STRETCHED))
+        return stretched.where(~bounded | (u.abs() < WALL), u)
 
     def inverse(self, theta: Array) -> Array:
         """Map theta to u, with the coordinates on the last axis. It is infinite outside the support."""

@@ -10,7 +10,6 @@ from torch import Tensor
 from empbayes._base.arrays import Array
 from empbayes._base.caching import cached
 from empbayes.numerics import matrices
-from empbayes.numerics.box import Box
 from empbayes.numerics.link import Link
 from empbayes.numerics.row_posteriors import RowPosteriors
 
@@ -81,7 +80,7 @@ class RowMixtures(RowPosteriors):
         return np.stack([self._sides(axis, cut) for axis, cut in enumerate(cuts.T)], axis=2)
 
     def _sides(self, axis: int, cut: Array) -> Array:
-        line = Link(Box(self.link.box.low[[axis]], self.link.box.high[[axis]]))
+        line = self.link.coordinate(axis)
         at = self.weights.new_tensor(line.inverse(cut[:, None])[:, 0])
         points, weights, means = self.points, self.weights, self.means[axis]
         z = (means[points:] - at) / (ROOT_2 * self._spreads(axis))
@@ -125,6 +124,32 @@ class RowMixtures(RowPosteriors):
             noise = like.new_tensor(rng.standard_normal((dimension, rows, count))) * (chosen >= self.points)
             values = values + matrices.apply(factors, noise)
         return self.link.theta(values).permute(1, 2, 0).cpu().numpy()
+
+    def moved(self, location: Array, scale: Array, link: Link) -> RowPosteriors:
+        means = self.means
+        if not link.box.equals(self.link.box):
+            if link.is_identity or self.covs.numel():
+                return super().moved(location, scale, link)
+            means = means.new_tensor(link.inverse(self.link.theta(means).cpu().numpy().T).T)
+        shift, stretch = (means.new_tensor(part.T[:, None]) for part in (location, scale))
+        covs = self.covs * stretch * stretch[:, None]
+        return RowMixtures(self.log_terms, link.moved(means, shift, stretch), covs, link, self.exact)
+
+    def mixed(self, other: "RowMixtures", log_shares: Tensor) -> "RowMixtures":
+        """The posteriors under a mixture of the two priors, whose log shares are (2, n or 1)."""
+        rows, both = self.log_terms.shape[1], (self, other)
+        terms = [part.log_terms + share for part, share in zip(both, log_shares, strict=True)]
+        means = [part.means.expand(-1, -1, rows) for part in both]
+        spans = [(k, slice(both[k].points)) for k in (0, 1)] + [
+            (k, slice(both[k].points, None)) for k in (0, 1)
+        ]
+        return RowMixtures(
+            torch.cat([terms[k][span] for k, span in spans]),
+            torch.cat([means[k][:, span] for k, span in spans], dim=1),
+            torch.cat([self.covs, other.covs], dim=2),
+            self.link,
+            self.exact and other.exact,
+        )
 
 
 class RowDraws(RowMixtures):

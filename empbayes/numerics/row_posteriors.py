@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from empbayes._base.arrays import Array, Mask
+from empbayes._base.errors import InputError
+from empbayes.numerics.link import Link
 
 
 class RowPosteriors(ABC):
@@ -33,6 +36,12 @@ class RowPosteriors(ABC):
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """(n, count, d). A row's draws are independent of each other and of other rows'."""
 
+    def moved(self, location: Array, scale: Array, link: Link) -> "RowPosteriors":
+        """The posteriors of location + scale × theta on a link's real line. Both are (n or 1, d)."""
+        if not link.is_identity:
+            raise InputError("With bounds or counts, side information needs a prior of normals or atoms.")
+        return ShiftedPosteriors(self, location, scale)
+
 
 class Interleaved(RowPosteriors):
     """Several blocks as one. Each comes with the mask of its rows."""
@@ -59,3 +68,26 @@ class Interleaved(RowPosteriors):
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         return self._joined(lambda part, _: part.draws(count, rng))
+
+
+@dataclass(frozen=True)
+class ShiftedPosteriors(RowPosteriors):
+    inner: RowPosteriors
+    location: Array
+    scale: Array
+
+    def moments(self) -> tuple[Array, Array]:
+        mean, variance = self.inner.moments()
+        return self.location + self.scale * mean, self.scale**2 * variance
+
+    def cov(self) -> Array:
+        return self.inner.cov() * self.scale[:, :, None] * self.scale[:, None]
+
+    def sides(self, cuts: Array) -> Array:
+        return self.inner.sides((cuts - self.location) / self.scale)
+
+    def quantile(self, level: float) -> Array:
+        return self.location + self.scale * self.inner.quantile(level)
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        return self.location[:, None] + self.scale[:, None] * self.inner.draws(count, rng)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import as_floats, frozen
+from empbayes._base.arrays import Array, Mask, as_floats, frozen
 from empbayes._base.errors import InputError
 from empbayes.kernels import Kernel, Likelihood, NormalLikelihood
 from empbayes.kernels.capabilities import is_conjugate
@@ -32,10 +32,7 @@ class NormalMixturePrior(Prior):
             raise InputError(f"covs of shape {covs.shape} do not match means of shape {centres.atoms.shape}.")
         covs = covs.reshape(-1, dimension, dimension)
         spread = covs.any(axis=(1, 2))
-        try:
-            np.linalg.cholesky(covs[spread])
-        except np.linalg.LinAlgError:
-            raise InputError("Each of covs must be positive definite, or all zero.") from None
+        _check_covariances(covs, spread)
         order = np.array([k for k in np.argsort(spread, kind="stable") if centres.weights[k] > 0])
         self._parameters = MixtureParameters(
             (centres.weights, weights), (centres.points, means), (covs, given), order=order
@@ -92,3 +89,19 @@ class NormalMixturePrior(Prior):
 
     def __repr__(self) -> str:
         return f"NormalMixturePrior({len(self) - self.points} normals, {self.points} points)"
+
+
+def _check_covariances(covs: Array, spread: Mask) -> None:
+    def need(good: Mask, fault: str) -> None:
+        for index in np.flatnonzero(~good)[:1]:
+            raise InputError(
+                f"covs[{index}] {fault}. Each must be symmetric and positive definite, or all zero."
+            )
+
+    need(np.isfinite(covs).all(axis=(1, 2)), "has an entry that is missing or infinite")
+    variances = covs.diagonal(axis1=1, axis2=2)
+    need((variances > 0).all(axis=1) | ~spread, "has a variance that is not above zero")
+    sds = np.sqrt(np.where(variances > 0, variances, 1))
+    corr = covs / sds[:, :, None] / sds[:, None]
+    need((np.abs(corr - corr.mT) < 1e-5).all(axis=(1, 2)), "is not symmetric")
+    need((np.linalg.eigvalsh(corr)[:, 0] > 0) | ~spread, "is not positive definite")

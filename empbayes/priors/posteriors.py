@@ -17,6 +17,7 @@ from empbayes._base.arrays import Array, Index, Mask
 from empbayes._base.errors import InputError
 from empbayes._base.threads import in_parallel, single_threaded_libraries
 from empbayes.kernels import Likelihood, NormalLikelihood
+from empbayes.kernels.capabilities import NormalNoise
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.general import likelihood_of
 from empbayes.numerics import distinct_labels, one_of_each
@@ -140,6 +141,8 @@ class UnderPrior(Posteriors):
     def _parts(self, rows: slice) -> Iterator[tuple[Mask, Prior, Likelihood]]:
         """The rows that have a likelihood, and then those that say nothing, if there are any of each."""
         data, seen = self.data, self.data.noisy[rows]
+        if self.known is not None and self.prior.dimension > 1 and isinstance(data.kernel, NormalNoise):
+            seen = seen | ~np.isnan(self.known[rows]).all(axis=1)  # an exact coordinate informs the others
         if seen.any():
             index = rows if seen.all() else rows.start + np.flatnonzero(seen)
             values = replace(data.rows.take(index), known=None if self.known is None else self.known[index])

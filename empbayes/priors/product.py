@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from empbayes._base.errors import InputError
 from empbayes.kernels import Kernel, Likelihood, NormalLikelihood
 from empbayes.kernels.gaussian import log_normal
 from empbayes.numerics import Box, RowPosteriors, log_sum
+from empbayes.numerics.link import Link
 from empbayes.priors.base import Prior, common_rows
 from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.priors.propagation import decoupled
@@ -36,6 +38,12 @@ class ProductPrior(Prior):
     def part(self, index: Index | slice) -> ProductPrior:
         return self if self.rows == 1 else ProductPrior([p.part(index) for p in self.parts], self.kernel)
 
+    def learned_under(self, kernel: Kernel | None, reader: Any, is_location: bool) -> Self:
+        prior = super().learned_under(kernel, reader, is_location)
+        if kernel is None:
+            prior.parts = tuple(part.learned_under(None, None, is_location) for part in self.parts)
+        return prior
+
     def numbers_per_row(self, kernel: Kernel) -> int:
         return len(self.parts) + max(part.numbers_per_row(kernel) for part in self.parts)
 
@@ -48,7 +56,7 @@ class ProductPrior(Prior):
 
     @torch.no_grad()
     def update(self, likelihood: Likelihood) -> RowPosteriors:
-        return ProductPosteriors(self.parts, self._independent(likelihood)[0])
+        return ProductPosteriors.under(self.parts, self._independent(likelihood)[0])
 
     def log_density(self, theta: Tensor) -> Tensor:
         if self._are_normal_mixtures:
@@ -68,7 +76,7 @@ class ProductPrior(Prior):
                 "Under correlated noise a product of priors has no marginal in closed form. Give se alone, "
                 'or learn another family, such as prior="normal".'
             )
-        return decoupled(likelihood, lambda rows: ProductPosteriors(self.parts, rows).moments())
+        return decoupled(likelihood, lambda rows: ProductPosteriors.under(self.parts, rows).moments())
 
     @cached_property
     def _are_normal_mixtures(self) -> bool:
@@ -110,18 +118,30 @@ class ProductPrior(Prior):
 
 
 class ProductPosteriors(RowPosteriors):
-    def __init__(self, parts: Sequence[Prior], likelihood: Likelihood) -> None:
-        self._parts, self._likelihood = parts, likelihood
+    """`block` gives one coordinate's posteriors, which are formed one at a time to save memory."""
+
+    def __init__(self, block: Callable[[int], RowPosteriors], dimension: int) -> None:
+        self._block, self._dimension = block, dimension
+
+    @classmethod
+    def under(cls, parts: Sequence[Prior], likelihood: Likelihood) -> ProductPosteriors:
+        return cls(lambda axis: parts[axis].update(likelihood.coordinate(axis)), len(parts))
 
     def _blocks(self) -> Iterator[RowPosteriors]:
-        return (part.update(self._likelihood.coordinate(axis)) for axis, part in enumerate(self._parts))
+        return map(self._block, range(self._dimension))
+
+    def moved(self, location: Array, scale: Array, link: Link) -> RowPosteriors:
+        def block(axis: int) -> RowPosteriors:
+            return self._block(axis).moved(location[:, [axis]], scale[:, [axis]], link.coordinate(axis))
+
+        return ProductPosteriors(block, self._dimension)
 
     def moments(self) -> tuple[Array, Array]:
         means, variances = np.concatenate([block.moments() for block in self._blocks()], axis=2)
         return means, variances
 
     def cov(self) -> Array:
-        return self.moments()[1][:, :, None] * np.eye(len(self._parts))
+        return self.moments()[1][:, :, None] * np.eye(self._dimension)
 
     def sides(self, cuts: Array) -> Array:
         return np.concatenate([block.sides(cuts[:, [a]]) for a, block in enumerate(self._blocks())], axis=2)

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from empbayes._base.arrays import Array, Index, Mask
-from empbayes.data.covariates import Column, Covariates
+from empbayes.data.covariates import Column, Covariates, matched
+from empbayes.data.wild import is_wild
 
 NOISE = "the noise level"
 WAVES = np.arange(1, 9)
 KNOTS = np.linspace(0, 1, 33)
+BY_RANK = 0.9  # the rest lets a long tail bend
 REACH = 0.25  # how far a straight line goes on beyond the fitted rows, as a share of their range
 
 
@@ -26,11 +28,12 @@ class Curve:
     ranks: Array
     centre: float
     spread: float
+    by_rank: float = BY_RANK  # how far the waves follow the rank, and not the value
 
     @classmethod
     def learn(cls, name: str, values: Array) -> Curve:
         values = values[np.isfinite(values)]
-        values = values if len(values) else np.zeros(1)
+        values = values[~is_wild(values, 0.0)] if len(values) else np.zeros(1)
         knots, labels = np.unique(np.quantile(values, KNOTS, method="inverted_cdf"), return_inverse=True)
         # Errors that differ only by rounding are one noise level.
         varies = np.ptp(knots) > (1e-6 if name == NOISE else 0)
@@ -44,11 +47,24 @@ class Curve:
         if self.spread:
             table[:, 1] = (x - self.centre) / self.spread
         if self.spread and len(self.knots) > 2:
-            # Half by rank and half by value, so that both a crowded middle and long tails can bend.
-            place = np.interp(x, self.knots, (self.ranks + (self.knots - low) / (high - low)) / 2)
+            places = self.by_rank * self.ranks + (1 - self.by_rank) * (self.knots - low) / (high - low)
+            place = np.interp(x, self.knots, places)
             table[:, 2:] = np.cos(np.pi * place[:, None] * WAVES) / WAVES**1.5
         table[gaps] = np.eye(table.shape[1])[0]
         return table
+
+    def logarithm(self, values: Array) -> Array:
+        """(rows, 1): the standardised logarithm of a positive number that spans a wide range, or else zero."""
+        if (
+            self.name == NOISE
+            or len(self.knots) < 4
+            or self.knots[0] < 0
+            or self.knots[-1] < 5 * self.knots[0]
+        ):
+            return np.zeros((len(values), 1))
+        knots = np.maximum(self.knots, self.knots[0] or self.knots[1] / 2)
+        logs = np.log(values.clip(knots[0], (1 + REACH) * knots[-1]))
+        return np.nan_to_num((logs - np.log(knots).mean()) / np.log(knots).std())[:, None]
 
 
 @dataclass(frozen=True)
@@ -62,9 +78,10 @@ class Levels:
 
     def recoded(self, column: Column) -> Column:
         """With positions in these labels. One past the last is any new label."""
-        column = column.as_group()
+        column, new = column.as_group(), len(self.labels)
         known = np.array(
-            [self._positions.get(label, len(self.labels)) for label in column.labels or ()], float
+            [self._positions.get(matched(label, self._positions), new) for label in column.labels or ()],
+            float,
         )
         return Column(self.name, known[column.values.astype(np.intp)], self.labels)
 
@@ -78,9 +95,17 @@ class Block(NamedTuple):
 
 
 class Design(NamedTuple):
-    matrix: Array  # (rows, columns), ones first
-    gaps: Mask  # (rows, curves)
+    matrix: Array  # (rows, columns): ones, each curve's own columns, and then each one's logarithm
+    numbers: Array  # (rows, curves), NaN where missing
     codes: tuple[Index, ...]  # for each of the groups
+
+    @property
+    def gaps(self) -> Mask:
+        return np.isnan(self.numbers)
+
+    def steps(self, cuts: Array) -> Array:
+        """A column for each row of `cuts`, a curve's index and a value: whether the number is above it."""
+        return np.asarray(1.0 * (self.numbers[:, cuts[:, 0].astype(np.intp)] > cuts[:, 1]))
 
 
 @dataclass(frozen=True)
@@ -101,6 +126,9 @@ class Terms:
     def span(self, curve: int) -> Index:
         return 1 + curve * (2 + len(WAVES)) + np.arange(2 + len(WAVES))
 
+    def logarithm(self, curve: int) -> Index:
+        return np.array([1 + len(self.curves) * (2 + len(WAVES)) + curve])
+
     @cached_property
     def blocks(self) -> list[Block]:
         """Straight lines first, so that waves get only what those leave."""
@@ -110,18 +138,22 @@ class Terms:
         plain = [line.columns for line in lines if line.name != NOISE]
         joint = [Block("the covariates", np.concatenate(plain))] if len(plain) > 2 else []
         rest = [Block(name, part) for name, span in spans for part in (span[:1], span[2:])]
-        return lines + joint + rest
+        logs = [Block(curve.name, self.logarithm(index)) for index, curve in enumerate(self.curves)]
+        return lines + joint + logs + rest
 
     def design(self, covariates: Covariates | None, se: Array) -> Design:
-        """`covariates` are as `recoded` returns them."""
+        """`covariates` are as `recoded` returns them, and `se` is the error or any other column of precision."""
         columns = covariates.columns if covariates else ()
         numbers = [column.values for column in columns if column.labels is None]
         if self.noise is not None:
             numbers.append(np.log(np.where(se > 0, se, np.nan)))
         parts = [curve.columns(values) for curve, values in zip(self.curves, numbers, strict=True)]
-        gaps = ~np.isfinite(np.reshape(numbers, (len(numbers), len(se)))).T
+        parts += [curve.logarithm(values) for curve, values in zip(self.curves, numbers, strict=True)]
+        table = np.reshape(numbers, (len(numbers), len(se))).T
         codes = tuple(column.values.astype(np.intp) for column in columns if column.labels is not None)
-        return Design(np.hstack([np.ones((len(se), 1)), *parts]), gaps, codes)
+        return Design(
+            np.hstack([np.ones((len(se), 1)), *parts]), np.where(np.isfinite(table), table, np.nan), codes
+        )
 
 
 def encodings(covariates: Covariates) -> tuple[Curve | Levels, ...]:

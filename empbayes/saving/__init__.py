@@ -85,9 +85,9 @@ def load(path: str | os.PathLike[str], kernel: Any = None) -> Any:
     return read(path, kernel)[0]
 
 
-def _decoded(document: Any, numbers: memoryview, kernels: Kernels) -> File:
+def _decoded(version: int, document: Any, numbers: memoryview, kernels: Kernels) -> File:
     try:
-        file: File = Decoder(kernels, numbers).whole("file", document)
+        file: File = Decoder(version, kernels, numbers).whole("file", document)
     except KernelNeeded:
         raise
     except Exception as error:  # the content is anyone's, so a constructor may fail in any way

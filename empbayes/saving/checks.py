@@ -11,11 +11,14 @@ from empbayes.denoising.corrections.empirical_null import EmpiricalNull
 from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledCounts
 from empbayes.denoising.corrections.moderation import Moderation
 from empbayes.denoising.covariates.bands import Bands
+from empbayes.denoising.corrections.reading import Reader
+from empbayes.denoising.covariates.effects import Effects
 from empbayes.fitting import Fit
 from empbayes.numerics import Link
-from empbayes.priors import ConditionalPrior, NormalMixturePrior, Prior
-from empbayes.priors.terms import WAVES, Curve, Levels, Terms
-from empbayes.priors.trend import Regression, Trend
+from empbayes.priors import ConditionalPrior, NormalMixturePrior, Prior, ShiftedPrior
+from empbayes.priors.shifted import Anchor
+from empbayes.priors.terms import Curve, Levels, Terms
+from empbayes.priors.trend import Regression, Trend, Trends
 
 
 def need(condition: object, fault: str) -> None:
@@ -49,14 +52,33 @@ def normal_mixture(mixture: NormalMixturePrior) -> bool:
     return prior(mixture) and _finite(mixture.covs) and mixture.link.box.low.shape == mixture.means.shape[1:]
 
 
+def moved(whole: ShiftedPrior | ConditionalPrior) -> bool:
+    anchor = whole.anchor.prior if isinstance(whole.anchor, Anchor) else whole.anchor
+    anchored = anchor is None or (anchor.dimension == 1 and anchor.shape == whole.shape)
+    return prior(whole) and anchored and whole.link.box.low.shape == (whole.dimension,)
+
+
 def conditional(whole: ConditionalPrior) -> bool:
-    trends = whole.trends.each
+    return moved(whole) and trends(whole.trends) and len(whole.trends.each) == whole.dimension
+
+
+def trends(trends: Trends) -> bool:
     coded = {
         tuple(term.labels if isinstance(term, Levels) else None for term in trend.terms.covariates)
-        for trend in trends
+        for trend in trends.each
     }
-    matched = len(coded) == 1 and whole.trends.uses_covariates == bool(coded.pop())
-    return prior(whole) and len(trends) == math.prod(whole.shape) and matched
+    return len(coded) == 1 and trends.uses_covariates == bool(coded.pop())
+
+
+def effects(effects: Effects) -> bool:
+    shaped = len(effects.names) == len(effects.estimates) == len(effects.errors)
+    return shaped and bool((effects.errors >= 0).all())
+
+
+def reader(reader: Reader) -> bool:
+    trends, moderation = reader.variance_trends, reader.moderation
+    matched = trends is None or len(trends.each) == len(moderation or ())
+    return moderation != () and matched and math.isfinite(reader.slope)
 
 
 def link(link: Link) -> bool:
@@ -71,20 +93,28 @@ def bands(bands: Bands) -> bool:
 
 def curve(curve: Curve) -> bool:
     ordered = 0 < len(curve.knots) == len(curve.ranks) and bool((curve.knots[1:] > curve.knots[:-1]).all())
-    return ordered and _finite(curve.knots, curve.ranks, curve.centre, curve.spread)
+    return (
+        ordered and _finite(curve.knots, curve.ranks, curve.centre, curve.spread) and 0 <= curve.by_rank <= 1
+    )
 
 
 def trend(trend: Trend) -> bool:
-    fitting = all(_regresses_on(each, trend.terms) for each in (trend.location, trend.log_variance) if each)
-    return fitting and len(trend.limits) == 2 and _finite(trend.centre, trend.unit, trend.limits)
+    fitting = all(_regresses_on(each, trend.terms) for each in trend.regressions if each)
+    return (
+        fitting
+        and len(trend.limits) == 2
+        and _finite(trend.centre, trend.unit, trend.limits, trend.spread)
+        and trend.spread > 0
+    )
 
 
 def _regresses_on(regression: Regression, terms: Terms) -> bool:
-    count, curves = len(regression.columns), len(terms.curves)
+    count, curves = len(regression.columns) + len(regression.cuts), len(terms.curves)
     parts = regression.coefficients, regression.cov, regression.lost, *regression.effects
     shapes = [(count,), (count, count), (curves,), *((2, len(group.labels) + 1) for group in terms.groups)]
-    inside = regression.columns.max(initial=0) <= curves * (2 + len(WAVES))
-    return bool(inside) and [part.shape for part in parts] == shapes and _finite(*parts)
+    inside = regression.columns.max(initial=0) <= terms.logarithm(curves - 1)[0]
+    stepped = regression.cuts.shape[1] == 2 and np.isin(regression.cuts[:, 0], range(curves)).all()
+    return bool(inside and stepped) and [part.shape for part in parts] == shapes and _finite(*parts)
 
 
 def moderation(moderation: Moderation) -> bool:

@@ -13,6 +13,7 @@ from empbayes.kernels.building import as_kernel
 from empbayes.saving.checks import need
 from empbayes.saving.container import NUMBER
 from empbayes.saving.kernels import Kernels, NamedKernel, OwnKernel
+from empbayes.saving.migrations import migrated
 from empbayes.saving.records import RECORDS, UNIONS
 
 MAX_DEPTH = 40  # of records within records
@@ -73,8 +74,8 @@ def _as_json(value: Any) -> Any:
 class Decoder:
     """Each array takes the next numbers, so together they can take no more memory than the file has."""
 
-    def __init__(self, kernels: Kernels, numbers: memoryview) -> None:
-        self._kernels, self._left = kernels, np.frombuffer(numbers, NUMBER)
+    def __init__(self, version: int, kernels: Kernels, numbers: memoryview) -> None:
+        self._version, self._kernels, self._left = version, kernels, np.frombuffer(numbers, NUMBER)
 
     def whole(self, kind: str, value: Any) -> Any:
         found = self._decode(kind, value, kind, 0)
@@ -109,7 +110,7 @@ class Decoder:
             isinstance(value, dict) and value.get("type") in _types(kind), f"{place} must be a {kind} record"
         )
         name = value["type"]
-        record = RECORDS[name]
+        record, value = RECORDS[name], migrated(value, self._version)
         need(value.keys() == {"type", *record.fields}, f"{name} needs the fields {', '.join(record.fields)}")
         fields = {k: self._decode(own, value[k], f"{name}.{k}", depth) for k, own in record.fields.items()}
         found = record.build(**fields)

@@ -13,7 +13,7 @@ from typing import Any
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 1 << 30
 MAX_DOCUMENT_BYTES = 1 << 26  # lower, since parsed JSON takes many times its size
 NUMBER = "<f8"
@@ -29,13 +29,13 @@ def write(path: Path, document: Any, arrays: Sequence[Array]) -> None:
         file.writelines([f"empbayes model {VERSION}\n".encode(), _checksum(body), body])
 
 
-def read(path: Path) -> tuple[Any, memoryview]:
-    """The document, and the bytes of the numbers."""
+def read(path: Path) -> tuple[int, Any, memoryview]:
+    """The format's version, the document, and the bytes of the numbers."""
     try:
         if path.exists() and not path.is_file():
             raise InputError("it is a folder or a device. Name a file.")
         with path.open("rb") as file:
-            _check_version(file.readline(64))
+            version = _version(file.readline(64))
             size = path.stat().st_size
             _check_size(size, MAX_BYTES, "it")
             checksum, body = file.readline(65), file.read(size)
@@ -46,7 +46,7 @@ def read(path: Path) -> tuple[Any, memoryview]:
     end = body.find(b"\n") + 1
     _check_size(end, MAX_DOCUMENT_BYTES, "its description")
     try:
-        return json.loads(body[:end].decode()), memoryview(body)[end:]
+        return version, json.loads(body[:end].decode()), memoryview(body)[end:]
     except (ValueError, RecursionError):
         raise InputError("its description is not valid JSON.") from None
 
@@ -55,7 +55,7 @@ def _checksum(body: bytes) -> bytes:
     return hashlib.sha256(body).hexdigest().encode() + b"\n"
 
 
-def _check_version(line: bytes) -> None:
+def _version(line: bytes) -> int:
     found = OPENING.fullmatch(line)
     if found is None:
         raise InputError("it is not a model saved by empbayes, or its start is damaged.")
@@ -66,6 +66,7 @@ def _check_version(line: bytes) -> None:
             f"it has format version {int(found[1])}, and this release reads up to {VERSION}. "
             "Get a newer one: pip install --upgrade empbayes"
         )
+    return int(found[1])
 
 
 def _check_size(size: int, limit: int, what: str) -> None:

@@ -14,6 +14,7 @@ from torch.distributions.constraints import Constraint
 from empbayes import registry
 from empbayes._base.errors import InputError
 from empbayes.denoising.corrections.implied_counts import ScaledCounts
+from empbayes.denoising.corrections.own_noise import MovingErrors
 from empbayes.kernels import Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.independent import Independent
@@ -53,7 +54,7 @@ class Kernels:
 
     def described(self, kernel: Kernel) -> Any:
         """The record that represents a kernel in the file."""
-        if type(kernel) in (Independent, ScaledCounts):
+        if type(kernel) in (Independent, ScaledCounts, MovingErrors):
             return kernel
         if (named := _named(kernel)) is not None:
             return named

@@ -1,7 +1,8 @@
 """The saved format's records: every type that a file can name, with its fields in order.
 
 These names and their meaning are fixed, since old files must always open. When a class changes, adapt its
-`build` and `paths` here. A new field or type needs a new version of the format.
+`build` and `paths` here. A new field or type needs a new version of the format, and a field also an entry in
+`migrations.py`.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,8 +17,10 @@ from empbayes.denoising.corrections.empirical_null import EmpiricalNull
 from empbayes.denoising.corrections.from_y import Origin
 from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledCounts
 from empbayes.denoising.corrections.moderation import Moderation
+from empbayes.denoising.corrections.own_noise import MovingErrors
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.covariates.bands import Bands
+from empbayes.denoising.covariates.effects import Effects
 from empbayes.denoising.learned import Learned
 from empbayes.fitting.result import Fit, Outline
 from empbayes.kernels.dataset import Layout
@@ -32,6 +35,7 @@ from empbayes.priors import (
     ProductPrior,
     ShiftedPrior,
 )
+from empbayes.priors.shifted import Anchor
 from empbayes.priors.terms import Curve, Levels, Terms
 from empbayes.priors.trend import Regression, Trend, Trends
 from empbayes.saving import checks
@@ -69,7 +73,7 @@ def _record(
     build: Callable[..., Any] | None = None,
     **paths: str | Callable[[Any], Any],
 ) -> Record:
-    kinds = dict(each.split(": ") for each in fields.split(", "))
+    kinds = dict(each.split(": ") for each in fields.split(", ") if each)
     return Record(cls, kinds, build or cls, holds, paths)
 
 
@@ -103,7 +107,7 @@ def _regression(columns: tuple[int, ...], **fields: Any) -> Regression:
     return Regression(np.array(columns, np.intp), **fields)
 
 
-_LEARNED = ("reader", "null", "null_priors", "allows_null", "bands")
+_LEARNED = ("reader", "null", "null_priors", "allows_null", "bands", "effects")
 
 RECORDS = {
     "file": _record(
@@ -131,12 +135,13 @@ RECORDS = {
     "model": _record(
         PosteriorModel,
         "reader: reader, prior: prior, choice: text, null: vector?, null_priors: [prior]?, "
-        "allows_null: flag, scores: [score], bands: bands?, layout: layout",
+        "allows_null: flag, scores: [score], bands: bands?, layout: layout, effects: effects",
         checks.model,
         _model,
         **{name: f"learned.{name}" for name in _LEARNED},
     ),
     "score": _record(Score, "name: text, difference: number, error: number, rows: count"),
+    "effects": _record(Effects, "names: [text], estimates: vector, errors: vector", checks.effects),
     "bands": _record(Bands, "cuts: vector, priors: [prior]", checks.bands),
     "discrete": _prior(DiscretePrior, "atoms: array, weights: vector"),
     "normal_mixture": _prior(
@@ -159,38 +164,47 @@ RECORDS = {
         FactorMixturePrior, "weights: vector, means: matrix, variances: matrix, factors: array"
     ),
     "product": _prior(ProductPrior, "parts: [prior]"),
-    "shifted": _prior(ShiftedPrior, "base: prior, location: matrix, scale: matrix"),
+    "shifted": _prior(
+        ShiftedPrior,
+        "base: prior, location: matrix, scale: matrix, link: link?, anchor: anchor?",
+        checks.moved,
+    ),
+    "anchor": _record(Anchor, "prior: normal_mixture, log_odds: vector"),
     "conditional": _prior(
         ConditionalPrior,
-        "base: prior, trends: [trend], named: flag",
+        "base: prior, trends: [trend], named: flag, link: link?, anchor: normal_mixture?",
         checks.conditional,
-        lambda base, trends, named: ConditionalPrior(base, Trends(trends, named)),
+        lambda trends, named, **fields: ConditionalPrior(trends=Trends(trends, named), **fields),
         trends="trends.each",
         named="trends.named",
     ),
+    "trends": _record(Trends, "each: [trend], named: flag", checks.trends),
     "trend": _record(
         Trend,
         "covariates: [term], noise: curve?, centre: number, unit: number, location: regression?, "
-        "log_variance: regression, limits: [number]",
+        "log_variance: regression, limits: [number], log_odds: regression?, spread: number",
         checks.trend,
         lambda covariates, noise, **fields: Trend(Terms(covariates, noise), **fields),
         covariates="terms.covariates",
         noise="terms.noise",
     ),
     "curve": _record(
-        Curve, "name: text, knots: vector, ranks: vector, centre: number, spread: number", checks.curve
+        Curve,
+        "name: text, knots: vector, ranks: vector, centre: number, spread: number, by_rank: number",
+        checks.curve,
     ),
     "levels": _record(Levels, "name: text, labels: [text]"),
     "regression": _record(
         Regression,
-        "columns: [count], coefficients: vector, cov: matrix, effects: [matrix], lost: vector, uses: [text]",
+        "columns: [count], coefficients: vector, cov: matrix, effects: [matrix], lost: vector, "
+        "uses: [text], cuts: matrix",
         build=_regression,
     ),
     "reader": _record(
         Reader,
         "kernel: kernel, moderation: [moderation]?, empirical_null: empirical_null?, origin: origin?, "
-        "counts: implied_counts?",
-        lambda reader: reader.moderation != (),
+        "counts: implied_counts?, variance_trends: trends?, slope: number",
+        checks.reader,
     ),
     "moderation": _record(
         Moderation,
@@ -208,12 +222,13 @@ RECORDS = {
     "own_kernel": _record(OwnKernel, "number: count, name: text, columns: [text]"),
     "independent": _record(Independent, "parts: [kernel]", lambda kernel: kernel.parts),
     "scaled_counts": _record(ScaledCounts, "top: number, vagueness: number", checks.scaled_counts),
+    "moving_errors": _record(MovingErrors, ""),
 }
 
 _PRIORS = ("discrete", "normal_mixture", "factor_mixture", "product", "shifted", "conditional")
 UNIONS = {
     "content": ("fit", "model", *_PRIORS),
     "prior": _PRIORS,
-    "kernel": ("named_kernel", "own_kernel", "independent", "scaled_counts"),
+    "kernel": ("named_kernel", "own_kernel", "independent", "scaled_counts", "moving_errors"),
     "term": ("curve", "levels"),
 }

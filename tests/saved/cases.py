@@ -81,12 +81,42 @@ def described(rng, n):
     return rows | {"y": rows["y"] + 2 * x + 3 * group, "covariates": {"x": x, "g": np.array([*"abc"])[group]}}
 
 
+def stepped(rng, n):
+    x = rng.lognormal(size=n)
+    return {"y": rng.normal(5 * (x > 1) * rng.normal(size=n)), "se": np.ones(n), "covariates": {"x": x}}
+
+
+def trending(rng, n):
+    x = rng.normal(size=n)
+    se = np.exp(x) * np.sqrt(rng.chisquare(5, n) / 5)
+    return {
+        "y": rng.normal(effects(rng, n)["y"], np.exp(x)),
+        "se": se,
+        "df": np.full(n, 5.0),
+        "covariates": x,
+    }
+
+
+def exposed(rng, n):
+    exposure = rng.lognormal(3, 1, n)
+    return {"y": 1.0 * rng.poisson(exposure**1.5 * rng.gamma(9, 0.01, n)), "exposure": exposure}
+
+
+def relative(rng, n):
+    y = rng.normal(20, 1, n) * (1 + 0.1 * rng.normal(size=n))
+    return {"y": y, "se": 0.1 * y}
+
+
 def truncated(name):
     return {"kernel": {"name": name, "truncated": True}}
 
 
 def given(*arguments, **options):
     return eb.denoise(*arguments, **options).prior.given(se=0.7)
+
+
+def given_share(*arguments, **options):
+    return eb.denoise(*arguments, **options).prior.given(covariates={"x": [2.0]})
 
 
 def prior(*arguments, **options):
@@ -120,8 +150,13 @@ CASES = {
     "empirical_null": (eb.denoise, effects, {"null": "empirical", **NORMAL}),
     "implied_counts": (eb.denoise, rates, NORMAL),
     "lazy_nulls": (eb.denoise, pairs, NORMAL),
-    "bands": (eb.denoise, linked, {"use_noise": True, **NORMAL}),
+    "noise_link": (eb.denoise, linked, {"use_noise": True, **NORMAL}),
     "covariates": (eb.denoise, described, NORMAL),
+    "null_share": (eb.denoise, stepped, {}),
+    "variance_trend": (eb.denoise, trending, NORMAL),
+    "linked_rates": (eb.denoise, exposed, {"kernel": "poisson"}),
+    "moving_errors": (eb.denoise, relative, {}),
+    "given_share": (given_share, stepped, {}),
     "given": (given, linked, {"use_noise": True, "null": None, **NORMAL}),
     "prior_alone": (prior, estimated, {"null": None, **NORMAL}),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,13 +22,35 @@ class EmpiricalNull:
     spread: Array
 
     @classmethod
-    def learn(cls, y: Array, se: Array, weights: Array) -> EmpiricalNull:
+    def learn(cls, y: Array, se: Array, df: Array, weights: Array) -> EmpiricalNull:
         with np.errstate(all="ignore"):
             scores = np.where(np.isinf(se), np.nan, y / se)
-        return cls(*np.array([_central_normal(z, weights) for z in scores.T]).T)
+        return cls(*np.array([_central_t(t, own, weights) for t, own in zip(scores.T, df.T, strict=True)]).T)
 
     def applied(self, y: Array, se: Array) -> tuple[Array, Array]:
         return y - self.centre * np.where(np.isfinite(se), se, 0), se * self.spread
+
+
+def _central_t(t: Array, df: Array, weights: Array) -> tuple[float, float]:
+    """The centre and spread after which the central statistics, turned into z-scores, are N(0, 1)."""
+    centre, spread = _central_normal(t, weights)
+    for _ in range(3 * np.isfinite(df).any()):
+        own = (t - centre) / spread
+        z = -np.sign(own) * special.ndtri(special.stdtr(np.minimum(df, 1e8), -np.abs(own)).clip(1e-300))
+        shift, stretch = _central_normal(z, weights)
+        centre, spread = centre + shift * spread, spread * stretch
+    return centre, spread
+
+
+def _check_peak(x: Array, weights: Array) -> None:
+    """Refuse z-scores, in units of their spread about their midhinge, whose middle is flat or hollow."""
+    middle, flanks = weights @ (np.abs(x) < 0.4), weights @ (np.abs(np.abs(x) - 0.85) < 0.2)
+    share, normal = middle / (middle + flanks), 0.583  # the two windows are equally long
+    if share < 0.53 and share < normal - 3 * math.sqrt(0.25 / (middle + flanks)):
+        raise InputError(
+            'null="empirical" cannot be estimated: the z-scores have no central peak, so most rows are not '
+            "null. Leave it out."
+        )
 
 
 def _central_normal(z: Array, weights: Array) -> tuple[float, float]:
@@ -39,6 +62,7 @@ def _central_normal(z: Array, weights: Array) -> tuple[float, float]:
     spread, reach = (third - first) / 1.349, max(4.3 * weights.sum() ** -0.113, 1)
     if spread == 0:
         raise InputError('null="empirical" cannot be estimated: half of the z-scores are equal.')
+    _check_peak((z - (first + third) / 2) / spread, weights)
     for _ in range(2):
         x = (z - centre) / spread
         inside = np.abs(x) <= reach

@@ -12,13 +12,19 @@ import numpy as np
 from scipy import optimize, special
 
 from empbayes._base.arrays import Array
+from empbayes.data.covariates import Covariates
+from empbayes.data.wild import GULF
+from empbayes.denoising.covariates.regression import Sweeps
 from empbayes.numerics import em_weights
+from empbayes.priors.terms import Terms, encodings
+from empbayes.priors.trend import Regression, Trend
 
 SPACING, MOST_NODES = 0.05, 400  # in the log variance
 EM_STEPS, EM_ROWS = 40, 4000
 MADE_UP_ROWS = 30.0  # drawn from limma's prior, which so prevails when real rows are few
 ROUNDING = 1e-4  # of the median error
 CHUNK = 2000
+TREND_ROWS, FEWEST_FOR_A_TREND, TREND_TOLL = 30_000, 10, 2.0
 
 # An inverse gamma of shape a has log E[v] − E[log v] = digamma(a) − log(a − 1).
 _SHAPES = 1 + np.geomspace(1e6, 1e-3, 2000)
@@ -39,7 +45,7 @@ class Moderation:
     def learn(cls, se: Array, df: Array, weights: Array) -> Moderation:
         used = (se > 0) & np.isfinite(se) & np.isfinite(df) & (weights > 0)
         least = ROUNDING * float(np.median(se[used])) if used.any() else 0.0
-        used &= se >= least
+        used &= (se >= least) & (se <= least / ROUNDING * GULF)
         if weights[used].sum() < 3:
             return cls(0.0, 1.0, np.empty(0), np.empty(0))
         logs, half, weights = 2 * np.log(se[used]), df[used] / 2, weights[used]
@@ -98,3 +104,30 @@ def _inverse_gamma(logs: Array, half: Array, weights: Array) -> tuple[float, flo
     if excess > special.polygamma(1, shape):
         shape = optimize.brentq(lambda x: special.polygamma(1, x) - excess, 1e-6, shape)
     return shape, float(mean + special.digamma(shape) - np.log(shape))
+
+
+def variance_trend(se: Array, df: Array, weights: Array, covariates: Covariates) -> tuple[Trend, Array]:
+    """How the log of the typical error follows the covariates, and its value for each row without that row."""
+    used = (se > 0) & np.isfinite(se) & np.isfinite(df) & (weights > 0)
+    typical = float(np.median(se[used])) if used.any() else 1.0
+    used &= (se > ROUNDING * typical) & (se < GULF * typical)
+    rows = np.flatnonzero(used)
+    rows = (
+        rows if len(rows) <= TREND_ROWS else np.random.default_rng(0).choice(rows, TREND_ROWS, replace=False)
+    )
+    terms = Terms(encodings(covariates), None)
+    regression, left_out = Regression.constant(terms), np.full(len(se), np.nan)
+    if len(rows) >= FEWEST_FOR_A_TREND:
+        half = df[rows] / 2
+        logs = np.log(se[rows] / typical) + (np.log(half) - special.digamma(half)) / 2
+        noise, own = special.polygamma(1, half) / 4, weights[rows]
+        sweeps = Sweeps(
+            terms, terms.design(covariates.take(rows), se[rows]), own, np.minimum(own, 1), TREND_TOLL
+        )
+        for _ in range(5):
+            fitted, unsure = sweeps.left_out
+            regression = sweeps.sweep(
+                logs, noise + max(np.average((logs - fitted) ** 2 - noise - unsure, weights=own), 1e-3)
+            )
+        left_out[rows] = sweeps.left_out[0]
+    return Trend(terms, 0.0, 1.0, regression, Regression.constant(terms), (0.0, 0.0)), left_out

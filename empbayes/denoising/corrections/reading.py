@@ -14,12 +14,14 @@ from empbayes.data.covariates import Covariates
 from empbayes.denoising.corrections.empirical_null import EmpiricalNull
 from empbayes.denoising.corrections.from_y import Origin, origin
 from empbayes.denoising.corrections.implied_counts import ImpliedCounts
-from empbayes.denoising.corrections.moderation import Moderation
+from empbayes.denoising.corrections.moderation import Moderation, variance_trend
+from empbayes.denoising.corrections.own_noise import MovingErrors, own_noise
 from empbayes.kernels import Kernel, NormalNoise
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
+from empbayes.priors.trend import Trends
 
-ROWS_TO_NOTICE = 4000
+ROWS_TO_NOTICE, COORDINATES_TO_NOTICE = 4000, 5
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Reader:
     empirical_null: EmpiricalNull | None = None
     origin: Origin | None = None  # if some errors seem computed from y
     counts: ImpliedCounts | None = None  # if the rows are read as the counts that they imply
+    variance_trends: Trends | None = None  # the log of the typical error, if it follows the covariates
+    slope: float = 0.0  # of log se in y, if the errors move with each row's own noise
 
     @classmethod
     def learn(
@@ -40,20 +44,69 @@ class Reader:
         empirical: bool,
         keywords: Iterable[str],
     ) -> Reader:
+        noise, reader = {name: v for name, v in columns.items() if name != "covariates"}, cls(kernel)
         estimated = _has_estimated_errors(kernel, columns)
         if not (estimated or empirical):
-            return cls(kernel)
-        if estimated and empirical:
-            raise InputError(
-                'null="empirical" takes no df. Turn the t statistics into z-scores, and give se=1.'
-            )
-        data, values, se, df = _plain(kernel, y, weights, columns, keywords)
+            return reader
+        data, values, se, df = _plain(kernel, y, weights, noise, keywords)
+        covariates = _covariates(columns.get("covariates"), data)
         if estimated:
-            return cls(
-                kernel,
-                tuple(Moderation.learn(*pair, data.rows.weights) for pair in zip(se.T, df.T, strict=True)),
-            )
-        return cls(kernel, None, EmpiricalNull.learn(values, se, data.rows.weights))
+            reader = reader._moderating(se, df, data.rows.weights, covariates)
+        if empirical:
+            null = EmpiricalNull.learn(values, *reader._moderated(se, df, covariates), data.rows.weights)
+            reader = replace(reader, empirical_null=null)
+        return reader
+
+    def _moderating(self, se: Array, df: Array, weights: Array, covariates: Covariates | None) -> Reader:
+        trends = None
+        if covariates:
+            found = [variance_trend(*pair, weights, covariates) for pair in zip(se.T, df.T, strict=True)]
+            trends = Trends(tuple(trend for trend, _ in found), covariates.named)
+            if trends.uses_covariates:
+                left_out = np.column_stack([own for _, own in found])
+                se = se / np.exp(np.where(np.isnan(left_out), trends.predict(se, covariates)[0], left_out))
+        moderation = tuple(Moderation.learn(*pair, weights) for pair in zip(se.T, df.T, strict=True))
+        return replace(
+            self, moderation=moderation, variance_trends=trends if trends and trends.uses_covariates else None
+        )
+
+    def _moderated(self, se: Array, df: Array, covariates: Covariates | None) -> tuple[Array, Array]:
+        """The scale and degrees of freedom of each row's Student t."""
+        if self.moderation is None:
+            return se, df
+        if len(self.moderation) != se.shape[1]:
+            raise InputError(f"y has {se.shape[1]} coordinate(s), but the prior has {len(self.moderation)}.")
+        typical = np.exp(self.variance_trends.predict(se, covariates)[0]) if self.variance_trends else 1.0
+        found = [
+            each.applied(*pair) for each, *pair in zip(self.moderation, (se / typical).T, df.T, strict=True)
+        ]
+        scale, total = np.transpose(found, (1, 2, 0))
+        return scale * typical, total
+
+    def errors(self, se: Array, df: Array | None, covariates: Covariates | None) -> Array:
+        """Stated errors, (rows, d), as the corrected rows have them."""
+        if self.moderation is not None:
+            if df is None:
+                raise InputError("These rows need df, as the fitted rows had.")
+            se = self._moderated(se, _per_value(df, se.shape), covariates)[0]
+        return se * self.empirical_null.spread if self.empirical_null else se
+
+    def noticing_own_noise(self, data: Dataset) -> Reader:
+        """With what rows whose theta seems linked to their errors show about errors computed from y."""
+        precisions, y = data.precisions(), data.rows.y.reshape(len(data.rows), -1)
+        for axis in range(min(y.shape[1], COORDINATES_TO_NOTICE)):
+            seen = data.fitted & np.isfinite(precisions[:, axis])
+            if (
+                found := own_noise(y[seen, axis], precisions[seen, axis], data.rows.weights[seen])
+            ) is not None:
+                plain = (
+                    isinstance(self.kernel, NormalNoise)
+                    and data.rows.columns.keys() <= {"se", "df"}
+                    and not data.theta_shape
+                )
+                slope = found.slope if plain and not data.given & {"cov", "corr"} else 0.0
+                return replace(self, origin=self.origin or Origin(None), slope=slope)
+        return self
 
     def noticing_counts(self, data: Dataset, repair: bool) -> Reader:
         """With what the rows show about errors computed from y and, if `repair`, about small counts."""
@@ -81,45 +134,47 @@ class Reader:
 
     @property
     def corrects(self) -> bool:
-        return any(each is not None for each in (self.moderation, self.empirical_null, self.counts))
+        return bool(self.moderation or self.empirical_null or self.counts or self.slope)
 
     def read(self, y: Any, weights: Any, columns: Mapping[str, Any], keywords: Iterable[str] = ()) -> Dataset:
-        noise = dict(columns)
-        covariates = noise.pop("covariates", None)
-        data = self._read(y, weights, noise, keywords)
-        if covariates is None:
-            return data
-        return replace(data, covariates=Covariates.check(covariates, len(data.rows), data.labels))
-
-    def _read(self, y: Any, weights: Any, columns: Mapping[str, Any], keywords: Iterable[str]) -> Dataset:
-        if not self.corrects:
-            return Dataset.check(self.kernel, y, weights, columns, keywords)
-        data, arguments = self.corrected(y, weights, columns, keywords)
-        kernel, values = as_kernel(arguments.pop("kernel")), arguments.pop("y")
-        return replace(Dataset.check(kernel, values, data.rows.weights, arguments), labels=data.labels)
+        if self.corrects:
+            given, arguments = self.corrected(y, weights, columns, keywords)
+            kernel, values = as_kernel(arguments.pop("kernel")), arguments.pop("y")
+            data = Dataset.check(kernel, values, given.rows.weights, arguments)
+            return replace(
+                data,
+                labels=given.labels,
+                given=data.given - {"skew"} - ({"df"} if self.moderation is None else set()),
+                covariates=given.covariates,
+            )
+        noise = {name: values for name, values in columns.items() if name != "covariates"}
+        data = Dataset.check(self.kernel, y, weights, noise, keywords)
+        return replace(data, covariates=_covariates(columns.get("covariates"), data))
 
     def corrected(
         self, y: Any, weights: Any, columns: Mapping[str, Any], keywords: Iterable[str] = ()
     ) -> tuple[Dataset, dict[str, Any]]:
         """The rows as given, and their y, kernel and columns after the corrections."""
+        covariates, columns = (
+            columns.get("covariates"),
+            {n: v for n, v in columns.items() if n != "covariates"},
+        )
         if self.moderation is not None and columns.get("df") is None:
             raise InputError("These rows need df, as the fitted rows had.")
         if self.counts is not None and {n for n, v in columns.items() if v is not None} != {"se"}:
             raise InputError("These rows need se alone, as the fitted rows had: it is computed from y.")
         data, values, se, df = _plain(self.kernel, y, weights, columns, keywords)
-        kernel, noise = self.kernel, {}
+        data, kernel, noise = replace(data, covariates=_covariates(covariates, data)), self.kernel, {}
         if self.counts is not None:
             data.check_prior_shape(())
             return data, self.counts.applied(values[:, 0], se[:, 0])
         if self.moderation is not None:
-            if len(self.moderation) != se.shape[1]:
-                raise InputError(
-                    f"y has {se.shape[1]} coordinate(s), but the prior has {len(self.moderation)}."
-                )
-            found = [each.applied(*pair) for each, *pair in zip(self.moderation, se.T, df.T, strict=True)]
-            kernel, (se, noise["df"]) = as_kernel("student_t"), np.transpose(found, (1, 2, 0))
+            se, df = self._moderated(se, df, data.covariates)
+            kernel, noise = as_kernel("student_t"), {"df": df}
         if self.empirical_null is not None:
             values, se = self.empirical_null.applied(values, se)
+        if self.slope:
+            kernel, noise = MovingErrors(), {"df": df, "skew": np.nan_to_num(self.slope * se).clip(-1, 1)}
         arrays = {"y": values, "se": se, **noise}
         return data, {"kernel": kernel} | {
             name: part.reshape(-1, *data.theta_shape) for name, part in arrays.items()
@@ -148,6 +203,16 @@ def _plain(
     values, se = as_floats("y", y), as_floats("se", noise["se"])
     df = as_floats("df", np.inf if columns.get("df") is None else columns["df"])
     refuse(df <= 0, "df", "is not above zero", "Degrees of freedom must be.", df)
-    df = df[:, None] if values.ndim == 2 and df.shape == values.shape[:1] else per_row("df", df, values.shape)
-    y, se, df = (np.broadcast_to(part, values.shape).reshape(len(values), -1) for part in (values, se, df))
-    return data, y, se, df
+    y, se = (np.broadcast_to(part, values.shape).reshape(len(values), -1) for part in (values, se))
+    return data, y, se, _per_value(df, values.shape).reshape(y.shape)
+
+
+def _per_value(df: Array, shape: tuple[int, ...]) -> Array:
+    """df for each row and coordinate. One for each row serves all its coordinates."""
+    return np.broadcast_to(
+        df[:, None] if len(shape) == 2 and df.shape == shape[:1] else per_row("df", df, shape), shape
+    )
+
+
+def _covariates(given: Any, data: Dataset) -> Covariates | None:
+    return None if given is None else Covariates.check(given, len(data.rows), data.labels)

@@ -1,25 +1,31 @@
-"""Decide by held-out likelihood whether the prior depends on side information, and learn it if so."""
+"""Learn a prior that depends on side information, and keep it if it predicts left-out rows better."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from empbayes._base.arrays import Array, Index
-from empbayes.data import Rows
-from empbayes.denoising.covariates.gate import linked
-from empbayes.denoising.covariates.offers import Offer, offers
-from empbayes.denoising.covariates.trend import Looks
-from empbayes.denoising.cross_validation import ENOUGH_SCORED, Candidate, Score, cross_validate
+from empbayes._base.arrays import Array
+from empbayes.denoising.coherence import added_spike, with_more_spike
+from empbayes.denoising.covariates.effects import Effects, effects_of
+from empbayes.denoising.covariates.learning import fit_coordinates, sample
+from empbayes.denoising.covariates.working_model import WorkingModel
+from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.family import PriorFamily
+from empbayes.denoising.normal_mixtures.spikes import MADE_UP, UNSEEN
+from empbayes.denoising.survey import Survey
 from empbayes.denoising.work import Work
 from empbayes.kernels.dataset import Dataset
-from empbayes.priors import ShiftedPrior
-from empbayes.priors.conditional import ConditionalPrior, values_and_errors
+from empbayes.kernels.framed import framed
+from empbayes.priors.base import Prior
+from empbayes.priors.conditional import ConditionalPrior
+from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.priors.posteriors import UnderPrior
+from empbayes.priors.shifted import ShiftedPrior
+from empbayes.priors.trend import PARTS, Trends
 
 PLAIN = "one prior for all"
-GATE_ROWS = 4000
 FEWEST_ROWS = 10
 # A row that moved its own prior by less than this many scales is treated as a new one, as `apply` would.
 HARMLESS = 0.15
@@ -27,109 +33,170 @@ HARMLESS = 0.15
 
 class Conditioned(NamedTuple):
     prior: ConditionalPrior
-    own: ShiftedPrior  # of the fitted rows
+    null_prior: ConditionalPrior | None  # for a scalar with a null
+    own: tuple[Prior, Prior | None]  # the same two, for the fitted rows
     choice: str
     scores: tuple[Score, ...]  # the family's own, on the standardised rows
 
 
-class _Entry(NamedTuple):
-    """A contender: the rows as looks at tau."""
+class SideInformation:
+    """The effects of covariates and of precision on some rows, whose weights were divided by `copies`."""
 
-    data: Dataset
-    null: Array | None
-    log_stretch: Array
+    def __init__(
+        self, data: Dataset, survey: Survey, use_noise: bool | None, work: Work, copies: float
+    ) -> None:
+        self._data, self._survey, self._work, self._copies = data, survey, work, copies
+        self._link, self._forced = survey.link, bool(use_noise)
+        self._rows, self._sample = sample(data, self._link, work)
+        self._coordinates = fit_coordinates(self._sample, self._link, survey.null, use_noise, work, copies)
 
+    def effects(self) -> Effects:
+        names = self._data.kernel.theta_names or self._data.labels.columns or range(len(self._coordinates))
+        return effects_of(self._coordinates, list(names) if self._data.theta_shape else None)
 
-def conditioned(
-    family: PriorFamily,
-    plain: PriorFamily,
-    data: Dataset,
-    null: Array | None,
-    use_noise: bool | None,
-    work: Work,
-) -> tuple[Conditioned | None, tuple[Score, ...]]:
-    """None if one prior serves all rows as well. `plain` is what `family` chose for the rows as given."""
-    varies = "se" in data.rows.columns and len(data.rows.columns["se"]) > 1
-    noise = use_noise is True or (use_noise is None and varies)
-    if not (noise or data.covariates) or data.fitted.sum() < (3 if use_noise else FEWEST_ROWS):
-        return None, ()
-    if not (use_noise or data.covariates or linked(_some(data, work.rng))):
-        return None, ()
-    found = {offer.name: offer for offer in offers(data, noise, bool(use_noise), null, work.rng)}
-    if not found:
-        return None, ()
-    # Every row in the race is scored under trends that were learned without it.
-    sample = data.take(next(iter(found.values())).rows)
-    entries = {name: _entry(sample, offer) for name, offer in found.items()}
-    if not (use_noise and any(offer.trends.uses_noise for offer in found.values())):
-        entries = {PLAIN: _Entry(sample, null, np.zeros(len(sample.rows)))} | entries
-    candidates = {name: _candidate(plain, entry, work) for name, entry in entries.items()}
-    enough = len(sample.rows) if data.theta_shape == () else ENOUGH_SCORED
-    scores = cross_validate(candidates, sample.rows.weights, work.rng, enough_rows=enough)
-    best = scores[0].name
-    result = None if best == PLAIN else _learned(family, found[best], entries[best], data, work)
-    return result, scores if len(scores) > 1 else ()
+    def prior(self, family: PriorFamily, plain: Prior) -> tuple[Conditioned | None, tuple[Score, ...]]:
+        """None if `plain` serves as well. Also the comparison of the two."""
+        scalar = self._survey.dimension == 1
+        models = [each.best if family.has_spike and scalar else each.free for each in self._coordinates]
+        if not any(model.is_used for model in models):
+            return None, ()
+        found = self._learned(family, models)
+        score = self._compared(found.own[0].part(self._rows), plain)
+        name = " and ".join(part for part, names in zip(PARTS, found.prior.trends.uses, strict=True) if names)
+        if self._forced and found.prior.trends.uses_noise:
+            return found, ()
+        if score.difference > score.error:
+            return found, (Score(name, 0, 0, score.rows), score._replace(difference=-score.difference))
+        return None, (Score(PLAIN, 0, 0, score.rows), score._replace(name=name))
 
+    def _compared(self, own: Prior, plain: Prior) -> Score:
+        data, weights = self._sample, self._sample.rows.weights
+        ours, theirs = (UnderPrior(prior, data, self._work.device).log_marginal() for prior in (own, plain))
+        mean = np.average(ours - theirs, weights=weights)
+        error = math.sqrt(weights @ (ours - theirs - mean) ** 2) / weights.sum()
+        return Score(PLAIN, float(mean), error, len(weights))
 
-def _some(data: Dataset, rng: np.random.Generator) -> list[Looks]:
-    rows = np.flatnonzero(data.fitted)
-    few = data.take(rows if len(rows) <= GATE_ROWS else rng.choice(rows, GATE_ROWS, replace=False))
-    y, se = values_and_errors(few)
-    seen = np.isfinite(se)
-    return [Looks(y[at, axis], se[at, axis], few.rows.weights[at]) for axis, at in enumerate(seen.T)]
+    def _frames(self, models: list[WorkingModel]) -> tuple[Trends, Array, Array]:
+        """The trends; every row's frame as learned without it; and the frames that the fitted rows get."""
+        data, results = self._data, [model.result() for model in models]
+        trends = Trends(tuple(trend for trend, _ in results), bool(data.covariates and data.covariates.named))
+        if not trends.uses_covariates:
+            trends = Trends(tuple(trend.without_covariates() for trend in trends.each), False)
+        as_new = trends.predict(data.precisions(), data.covariates)
+        left_out = as_new.copy()
+        for axis, (coordinate, (_, frames)) in enumerate(zip(self._coordinates, results, strict=True)):
+            left_out[:, self._rows[coordinate.seen], axis] = frames
+        units = np.stack(
+            [left_out[1] * [trend.spread for trend in trends.each], left_out[1], 2 + 0 * left_out[1]]
+        )
+        return (
+            trends,
+            left_out,
+            np.where((np.abs(left_out - as_new) > HARMLESS * units).any(axis=0), left_out, as_new),
+        )
 
+    def _learned(self, family: PriorFamily, models: list[WorkingModel]) -> Conditioned:
+        trends, left_out, own = self._frames(models)
+        anchor = (
+            self._anchor(models[0].anchor_variance + MADE_UP * models[0].least)
+            if models[0].anchored
+            else None
+        )
+        weights = self._data.rows.weights
+        if anchor is not None:
+            rough = ConditionalPrior(self._working_prior(models[0]), trends, self._link, anchor).at(left_out)
+            weights = weights * self._not_anchored(rough)
+        base, choice, scores = self._base(family, trends, left_out, weights)
+        prior = self._described(ConditionalPrior(base, trends, self._link, anchor))
+        uses = (
+            f"{part} from {_listed(names)}" for part, names in zip(PARTS, trends.uses, strict=True) if names
+        )
+        choice = "; ".join([choice, *uses])
+        if self._survey.null is None or self._survey.dimension > 1:
+            return Conditioned(prior, None, (prior.at(own), None), choice, scores)
+        pushed = self._coordinates[0].best.conservative()
+        null_trends, _, null_own = self._frames([pushed])
+        null_prior = self._described(
+            ConditionalPrior(self._working_prior(pushed), null_trends, self._link, self._anchor(0))
+        )
+        if family.has_spike and isinstance(base, NormalMixturePrior):
+            prior, own = self._coherent(prior, own, null_prior.at(null_own), pushed)
+        return Conditioned(prior, null_prior, (prior.at(own), null_prior.at(null_own)), choice, scores)
 
-def _entry(data: Dataset, offer: Offer) -> _Entry:
-    location, scale = offer.left_out
-    log_stretch = (np.log(scale) * np.isfinite(values_and_errors(data)[1])).sum(axis=1)
-    data = replace(data, rows=standardised(data.rows, location, scale))
-    null = np.zeros(scale.shape[1]) if offer.keeps_null else None
-    return _Entry(data, null, log_stretch)
+    def _described(self, prior: ConditionalPrior) -> ConditionalPrior:
+        return prior.learned_under(self._data.kernel, None, False)
 
+    def _anchor(self, variance: float) -> NormalMixturePrior:
+        assert self._survey.null is not None
+        point = self._link.inverse(self._survey.null)
+        return NormalMixturePrior([1], point, [0 if self._link.is_bound(point) else variance], self._link)
 
-def _candidate(family: PriorFamily, entry: _Entry, work: Work) -> Candidate:
-    def held_out(train: Index, test: Index) -> Array | None:
-        data = entry.data.take(train)
-        if np.isinf(values_and_errors(data)[1]).all(axis=0).any():
-            return None
-        with work.survey(data, entry.null) as survey:
-            prior = family.sketch(survey)
-        return UnderPrior(prior, entry.data.take(test), work.device).log_marginal() - entry.log_stretch[test]
+    def _working_prior(self, model: WorkingModel) -> NormalMixturePrior:
+        """The working model's own tau, with faint wide normals that keep an outlier from being shrunk."""
+        spread, bounded = model.spread, self._link.bounded[0]
+        factors = np.array([3.0] if bounded else [4, 40, 4e3, 4e6])
+        weights = np.append(
+            model.shares, 0.05 / (model.rows.weights.sum() + 10) * (factors[0] / factors) ** 3
+        )
+        variances = np.append(
+            model.variances * spread**2, np.minimum(factors * spread, 2 if bounded else np.inf) ** 2
+        )
+        shape = self._data.theta_shape
+        means = np.append(model.means * spread, 0 * factors)
+        return NormalMixturePrior(
+            weights, means.reshape(-1, *shape), variances.reshape(-1, *shape * 2), self._link
+        )
 
-    return held_out
+    def _not_anchored(self, prior: ShiftedPrior) -> Array:
+        """Each row's posterior chance of being in the part that moves."""
+        assert prior.anchor is not None
+        whole, anchored = (
+            UnderPrior(each, self._data, self._work.device).log_marginal()
+            for each in (prior, prior.anchor.prior)
+        )
+        return np.asarray(np.maximum(1 - prior.null_share * np.exp((anchored - whole).clip(-100, 100)), 1e-9))
 
+    def _base(
+        self, family: PriorFamily, trends: Trends, frames: Array, weights: Array
+    ) -> tuple[Prior, str, tuple[Score, ...]]:
+        """tau's prior, from any family."""
+        data, null, link = self._data, self._survey.null, self._link
+        kernel, rows = framed(data.kernel, replace(data.rows, weights=weights), link, frames[0], frames[1])
+        # Where only the scale varies, and about the null, tau may be exactly zero.
+        about_null = null is not None and link.is_identity and (frames[0] == null).all()
+        spiked = family.has_spike and self._survey.dimension == 1
+        tau = replace(data, kernel=kernel, rows=replace(rows, known=data.known), covariates=None)
+        with self._work.survey(
+            tau, np.zeros(len(trends.each)) if about_null and not spiked else None, link.box
+        ) as survey:
+            chosen, scores = family.selected(survey)
+            base, choice = chosen.learn(survey)
+        return (
+            base.learned_under(data.kernel if kernel is data.kernel else None, None, kernel is data.kernel),
+            choice,
+            scores,
+        )
 
-def _learned(family: PriorFamily, offer: Offer, entry: _Entry, data: Dataset, work: Work) -> Conditioned:
-    as_new = offer.trends.predict(values_and_errors(data)[1], data.covariates)
-    left_out = as_new.copy()
-    left_out[:, offer.rows] = offer.left_out
-    with work.survey(replace(data, rows=standardised(data.rows, *left_out)), entry.null) as survey:
-        chosen, scores = family.selected(survey)
-        base, choice = chosen.learn(survey)
-    base = base.learned_under(base.kernel, None, True)
-    moved = (np.abs(left_out - as_new) > HARMLESS * left_out[1]).any(axis=0)
-    own = ShiftedPrior(base, *np.where(moved, left_out, as_new))
-    parts = [
-        f"{part} from {_listed(names)}"
-        for part, names in zip(("location", "scale"), offer.trends.uses, strict=True)
-        if names
-    ]
-    choice = f"{choice}; {'; '.join(parts)}"
-    return Conditioned(ConditionalPrior(base, offer.trends), own, choice, scores)
+    def _coherent(
+        self, prior: ConditionalPrior, own: Array, null_prior: Prior, pushed: WorkingModel
+    ) -> tuple[ConditionalPrior, Array]:
+        """Add to the anchor, or make one of, the spike that the sign figures call for."""
+        assert self._survey.null is not None
+        spike, rows, trend = self._anchor(UNSEEN**2 * pushed.least), self._rows, prior.trends.each[0]
+        main = prior.at(own)
+        shares = np.broadcast_to(main.null_share if prior.anchor else 1.0, main.rows)[rows]
+        posteriors, nulls = (
+            UnderPrior(each.part(rows), self._sample, self._work.device) for each in (main, null_prior)
+        )
+        if not (added := added_spike(posteriors, nulls, spike, self._survey.null, shares)):
+            return prior, own
+        anchor = spike if prior.anchor is None else with_more_spike(prior.anchor, spike, added)
+        shift = math.log(added) if prior.anchor is None else math.log1p(added)
+        trends = replace(prior.trends, each=(trend.with_odds_shifted(shift),))
+        own = own + np.array([0, 0, shift])[:, None, None]
+        return self._described(ConditionalPrior(prior.base, trends, self._link, anchor)), own
 
 
 def _listed(names: tuple[str, ...]) -> str:
     shown = [f"covariate {name}" if name.isdigit() else name for name in names]
     return ", ".join(shown if len(shown) < 6 else [*shown[:4], f"{len(shown) - 4} more"])
-
-
-def standardised(rows: Rows, location: Array, scale: Array) -> Rows:
-    """The same rows as looks at tau. Their noise must be additive, with its size in `se`."""
-    columns = dict(rows.columns)
-    if "se" in columns:
-        columns["se"] = columns["se"] / (scale if columns["se"].ndim == 2 else scale[:, 0])
-    for axis in range(0 if "se" in columns else scale.shape[1]):  # one kernel for each coordinate
-        columns[f"{axis} y"] = (columns[f"{axis} y"] - location[:, axis]) / scale[:, axis]
-        columns[f"{axis} se"] = columns[f"{axis} se"] / scale[:, axis]
-    y = ((rows.y.reshape(len(rows), -1) - location) / scale).reshape(rows.y.shape)
-    return Rows(y, columns, rows.weights, None if rows.known is None else (rows.known - location) / scale)

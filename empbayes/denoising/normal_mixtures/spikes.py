@@ -14,7 +14,6 @@ from empbayes.denoising.normal_mixtures.averaging import Blend, blended
 from empbayes.denoising.normal_mixtures.candidates import fit_mixtures, refitted
 from empbayes.denoising.normal_mixtures.mixture_fit import Components
 from empbayes.denoising.survey import Survey
-from empbayes.numerics.link import WALL
 from empbayes.priors.normal_mixture import NormalMixturePrior
 
 NULL_PSEUDO_COUNT = 1.2  # times the root of the rows, which raises the null share by about its standard error
@@ -122,7 +121,7 @@ def _near_the_null(survey: Survey) -> Components:
 def spike(survey: Survey) -> NormalMixturePrior:
     """What stands for the null in the intervals' prior. A null on a bound has no two sides, and stays a point."""
     point = spike_points(survey)[0]
-    on_bound = survey.link.bounded[0] and abs(point[0]) >= WALL
+    on_bound = survey.link.is_bound(point)
     return NormalMixturePrior(
         [1], point, [0 if on_bound else UNSEEN**2 * _least_variance(survey)], survey.link
     )

@@ -13,6 +13,7 @@ from empbayes.kernels import ScalarKernel, require_positive
 class ChiSquare(ScalarKernel):
     """Sample variances on `df` degrees of freedom, whose true variance is theta."""
 
+    precision = "df"
     support = constraints.positive
     unimodal = log_concave = True
 

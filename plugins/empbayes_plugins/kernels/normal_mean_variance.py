@@ -19,6 +19,7 @@ class NormalMeanVariance(ScalarKernel):
     """A joint prior over mean and variance, from each row's mean, sample `variance` and `count`."""
 
     shape = (2,)
+    precision = "count"
     theta_names = ("mean", "variance")
     support = constraints.stack([constraints.real, constraints.positive], -1)  # type: ignore[no-untyped-call]
 

@@ -21,7 +21,7 @@ FEWEST_TO_VALIDATE = 50  # rows; on fewer, averaging by evidence is steadier tha
 class Auto(eb.PriorFamily):
     """Averaged mixtures for one or two coordinates. For more, the structure with the best held-out score."""
 
-    tries_noise = True
+    tries_noise = has_spike = True
 
     def selected(self, survey: eb.Survey) -> tuple[eb.PriorFamily, tuple[Score, ...]]:
         rows = survey.problem.rows

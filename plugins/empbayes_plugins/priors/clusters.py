@@ -121,7 +121,7 @@ class _Fit:
         """Refit the clusters' width from each row's distance to a centre, drawn by the row's shares."""
         below = shares.cumsum(dim=0) < table.tensor(self._rng.random(len(table)))
         chosen = below.sum(dim=0).clamp_(max=len(shares) - 1)
-        lags = table.shifted(state.centres[chosen])
+        lags = table.standardised(state.centres[chosen])
         paid = round(float((1 - self._between / state.information).mean(dim=1).sum()))
         within = fit_normal(lags, state.within, "diagonal", 1, max(paid, 1))
         return state._replace(within=within._replace(mean=self._overall.mean))
