@@ -50,6 +50,12 @@ CASES = {name: {"kernel": name, **rows} for name, rows in KERNELS.items()} | {
     "missing": {"y": np.where(np.eye(ROWS, 2) == 1, np.nan, normal(2)["y"]), "se": 1.0},
     "bounded": {**normal(), "bounds": (0, 5)},
 }
+SIDE_INFORMATION = {
+    "location": {**normal(), "covariates": Y.round()},
+    "estimated errors": {**normal(), "df": 8, "covariates": Y.round()},
+    "bounded": {**normal(), "bounds": (0, None), "covariates": Y.round()},
+    "counts": {"kernel": "poisson", "y": COUNTS, "covariates": np.arange(ROWS) % 2},
+}
 SOLVERS = [
     (backend, atoms, objective)
     for backend, atoms, objective in itertools.product(
@@ -106,6 +112,12 @@ def test_many_rows_in_bins_and_distant_blocks(check, shape):
     rng = np.random.default_rng(2)
     se = rng.uniform(0.9, 1.1, shape)
     check(fitting(y=rng.choice([0, 40], shape) + se * rng.normal(size=shape), se=se))
+
+
+@pytest.mark.parametrize("name", SIDE_INFORMATION)
+def test_side_information(check, name):
+    assert isinstance(eb.denoise(**SIDE_INFORMATION[name]).prior, eb.ConditionalPrior)
+    check(denoising(**SIDE_INFORMATION[name]), partly_on_host=True)
 
 
 def test_sums_through_a_field(check, monkeypatch):

@@ -94,10 +94,10 @@ def _fourier_loss(problem: eb.Problem, atoms: Array, weights: Any) -> Any:
         return None
     y, step = rows.y.ravel(), BIN_WIDTH * width
     low = min(y.min(), atoms.min()) - MARGIN * width
-    bins = (max(y.max(), atoms.max()) + MARGIN * width - low) / step
-    if bins > MAX_BINS:
+    steps = (max(y.max(), atoms.max()) + MARGIN * width - low) / step
+    if steps > MAX_BINS:
         return None
-    bins = int(bins)
+    bins = int(steps)
     # A row is shared between the two nearest bins, which makes the error of second order in their width.
     cell, part = np.divmod((y - low) / step, 1)
     shares = rows.weights / rows.weights.sum()

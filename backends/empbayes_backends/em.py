@@ -5,7 +5,6 @@ With `squarem`, one iteration extrapolates from two EM steps and then takes a th
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,8 +14,6 @@ from empbayes.registry import check_count, check_flag
 from empbayes.solver import Search
 from empbayes_backends.particles import FLOOR, cloud, seeded, uphill
 from empbayes_backends.stored import FirstOrder, OnMatrix, StoredMatrix
-
-Found = TypeVar("Found")
 
 
 class EM(FirstOrder):
@@ -83,7 +80,7 @@ def _squared_move(problem: eb.Problem, prior: eb.DiscretePrior) -> eb.DiscretePr
     return _extrapolated(path, scale, settle, lambda found: problem.at(found).loss)
 
 
-def _extrapolated(
+def _extrapolated[Found](
     path: Array, scale: Array | float, settle: Callable[[Array], Found], loss: Callable[[Found], float]
 ) -> Found:
     """SQUAREM from three successive tables of parameters, whose first column is the weights."""

@@ -3,16 +3,16 @@
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from empbayes._base.errors import InputError, RowError
 
-Array: TypeAlias = NDArray[np.float64]
-Mask: TypeAlias = NDArray[np.bool_]
-Index: TypeAlias = NDArray[np.intp]
+type Array = NDArray[np.float64]
+type Mask = NDArray[np.bool_]
+type Index = NDArray[np.intp]
 
 
 MAX_NUMBERS = 1_000_000_000  # in one result
@@ -55,7 +55,7 @@ def _number(cell: Any) -> float | None:
         return math.nan
     try:
         return float(cell)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
 
 

@@ -4,8 +4,6 @@ These are the only imports that point up. Each is made when its method is called
 are loaded only if they are used.
 """
 
-from __future__ import annotations
-
 import os
 from typing import TYPE_CHECKING, Any
 

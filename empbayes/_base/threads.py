@@ -12,15 +12,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cache
-from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  # loads SciPy's BLAS, so that the controller sees it
 import torch
 from threadpoolctl import ThreadpoolController
 
 from empbayes._base.cores import allowed_cores, usable_cores
-
-Result = TypeVar("Result")
 
 AHEAD = 4  # blocks a thread may be ahead of the reader: enough to ride out a slow block
 
@@ -107,14 +104,14 @@ def thread_count() -> int:
     return 1 if _CALLER.is_worker else _CALLER.threads or usable_cores()
 
 
-def in_parallel(work: Callable[[int], Result], count: int) -> Iterator[Result]:
+def in_parallel[Result](work: Callable[[int], Result], count: int) -> Iterator[Result]:
     """`work(0)`, `work(1)`, ... in order, so that sums do not depend on the threads' timing."""
     if count <= 1 or _CALLER.is_worker or (threads := thread_count()) == 1:
         return map(work, range(count))
     return _in_order(_pool(threads), work, count, AHEAD * threads)
 
 
-def _in_order(
+def _in_order[Result](
     pool: ThreadPoolExecutor, work: Callable[[int], Result], count: int, ahead: int
 ) -> Iterator[Result]:
     pending: deque[Future[Result]] = deque()

@@ -32,10 +32,10 @@ class Boxes(NamedTuple):
     highs: Array
     uppers: Array  # of log D
 
-    def take(self, index: Index | Mask) -> "Boxes":
+    def take(self, index: Index | Mask) -> Boxes:
         return Boxes(*(part[index] for part in self))
 
-    def joined(self, other: "Boxes") -> "Boxes":
+    def joined(self, other: Boxes) -> Boxes:
         return Boxes(*map(np.concatenate, zip(self, other, strict=True)))
 
 

@@ -1,7 +1,6 @@
 """What a kernel must know of its likelihoods for the gap to be proven."""
 
 from abc import ABC, abstractmethod
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from empbayes.certificate.chebyshev import lattice
 from empbayes.kernels import bounded_exp
 from empbayes.numerics import Box
 
-Some: TypeAlias = slice | Tensor  # a selection of the rows
+type Some = slice | Tensor  # a selection of the rows
 
 EPSILON = float(np.finfo(np.float64).eps)
 DEPTH = 40.0  # a log-likelihood this far below the row's log marginal adds less to D than rounding does

@@ -1,7 +1,5 @@
 """The columns that a command adds to the user's table."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """`empbayes apply`: a saved model's posteriors for new rows."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 from typing import Any

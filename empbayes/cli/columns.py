@@ -1,7 +1,5 @@
 """Match the column flags to the kernel's arguments."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """The arrays that a file's columns stand for."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """`empbayes denoise`: from a file to each row's estimate, interval and sign call."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import sys

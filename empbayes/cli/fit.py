@@ -1,7 +1,5 @@
 """`empbayes fit`: from a file to its prior and its posterior means."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import sys

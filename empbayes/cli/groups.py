@@ -1,7 +1,5 @@
 """`--by`: do the same work on each group of rows, and keep what succeeds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """What a command delivers: its files, all or none, and then its summary."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
                 clashes.append(str(registry.clash(kind, name)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print("  ".join(map(str.ljust, row, widths, strict=False)).rstrip())
     for fault in registry.broken():
         print(f"\n{fault}")
     if clashes:

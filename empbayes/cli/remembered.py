@@ -1,7 +1,5 @@
 """The flags that a saved model keeps, so that `apply` needs none."""
 
-from __future__ import annotations
-
 import argparse
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """`empbayes fit` on a Parquet file that is read a piece at a time, here or by a cluster's workers."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

@@ -1,7 +1,5 @@
 """Read what a user passes as `covariates` into named columns of numbers or of group labels."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -132,7 +130,7 @@ def _label(cell: Any) -> str:
 
 
 def matched(label: str, known: Collection[str]) -> str:
-    """The known label that it stands for, or else itself. A blank cell makes tools write the group 1 as 1.0."""
+    """The known label that it stands for, or else itself. Tools write 1 as 1.0 beside a blank cell."""
     whole = re.fullmatch(r"(-?\d+)(\.0+)?", label)
     forms = (whole[1], f"{whole[1]}.0") if whole else ()
     return next((form for form in (label, *forms) if form in known), label)

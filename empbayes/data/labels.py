@@ -1,7 +1,5 @@
 """The row and column labels of a user's data frame or series."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module

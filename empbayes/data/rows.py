@@ -1,7 +1,5 @@
 """Rows as kernels and passes see them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -5,7 +5,7 @@ leader by enough to matter drops out.
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ SURE = 2.5  # a candidate is dropped when it trails the leader by this many stan
 NEGLIGIBLE = 0.005  # nats a row; a more complex candidate stays only while it might gain this much
 
 # Maps training rows and test rows to the test rows' log-densities, or to None if it does not apply.
-Candidate: TypeAlias = Callable[[Index, Index], Array | None]
+type Candidate = Callable[[Index, Index], Array | None]
 
 
 class Score(NamedTuple):

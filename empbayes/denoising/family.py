@@ -26,7 +26,7 @@ class PriorFamily(Part, ABC):
         """A prior that is good enough to compare families by, if one is much quicker to learn."""
         return self.learn(survey)[0]
 
-    def selected(self, survey: Survey) -> "tuple[PriorFamily, tuple[Score, ...]]":
+    def selected(self, survey: Survey) -> tuple[PriorFamily, tuple[Score, ...]]:
         """For a family that chooses among others: its choice for these rows, and the scores behind it."""
         return self, ()
 

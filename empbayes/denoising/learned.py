@@ -1,7 +1,5 @@
 """Everything that `denoise` learns and new rows need. After `settled`, it holds no rows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -57,14 +55,14 @@ class Learned:
         return replace(self, nulls=self.null_priors)
 
     def posterior(self, data: Dataset, own: Prior | None = None, own_null: Prior | None = None) -> Posterior:
-        """The posteriors of some rows. The last two override the priors for the rows that they were learned from."""
+        """The posteriors of some rows. The last two are the leave-one-out priors of the fitted rows."""
         prior = self.prior.for_data(data) if own is None else own
         posteriors = UnderPrior(prior, data, self.device, self.threads)
         if self.null is None:
             return Posterior(self, data, posteriors, None)
         if self.nulls is None:
             return Posterior(self, data, posteriors, Signs([posteriors], self.null, data))
-        # A null prior that ignores side information or other coordinates must not be surer than the main prior.
+        # A null prior that ignores side information or other coordinates must not be surer than the main one.
         ignores = isinstance(self.prior, ConditionalPrior) and not (
             isinstance(self.nulls, tuple) and isinstance(self.nulls[0], ConditionalPrior)
         )

@@ -1,4 +1,4 @@
-"""From checked rows to their posteriors: correct the stated noise, learn one prior, and try side information."""
+"""From checked rows to posteriors: correct the stated noise, learn one prior, and try side information."""
 
 from collections.abc import Callable
 from dataclasses import replace

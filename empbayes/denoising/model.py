@@ -1,7 +1,5 @@
 """The learned part of a posterior, which can be applied to new rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +50,7 @@ class Applicable(Saveable):
 
     @property
     def shared(self) -> Any:
-        """The covariates' effects, as a pandas table by name: estimate, se, and a 90% interval's low and high."""
+        """The covariates' effects, as a pandas table by name: estimate, se, low and high (90%)."""
         return self.learned.effects.frame()
 
     def apply(self, y: Any, **columns: Any) -> Posterior:

@@ -1,7 +1,5 @@
 """The posterior of every row."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,8 +47,9 @@ class Posterior(Applicable, Plottable):
 
     @property
     def new_groups(self) -> dict[str, int]:
-        """For each grouping that the model uses, how many of these rows are in groups that it has not seen."""
-        prior, counts = self.learned.prior, {}
+        """For each grouping that the model uses, how many of these rows are in groups new to it."""
+        counts: dict[str, int] = {}
+        prior = self.learned.prior
         for trends in (
             self.learned.reader.variance_trends,
             isinstance(prior, ConditionalPrior) and prior.trends,

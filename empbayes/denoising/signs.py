@@ -61,7 +61,7 @@ class Signs:
         )[:, None]
 
     def running_mean(self, rates: Array) -> Array:
-        """For each row, the mean rate among the rows whose rate is no higher. It is one for a row with no data."""
+        """For each row, the mean rate among the rows whose rate is no higher; for a row with no data, one."""
         means, rows = np.ones(rates.shape), np.flatnonzero(self._weights)
         for column, result in zip(rates.T, means.T, strict=True):
             order = rows[np.argsort(column[rows])]

@@ -1,7 +1,5 @@
 """A posterior in a few lines of text."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

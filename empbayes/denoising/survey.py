@@ -1,7 +1,5 @@
 """The rows that a prior is learned from, with the work that prior families share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The abstract mixing model: everything around a solve, once for all backends."""
 
-from __future__ import annotations
-
 import copy
 import os
 from abc import ABC, abstractmethod

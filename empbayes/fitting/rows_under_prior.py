@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from empbayes.solver.settings import Settings
 from empbayes.streaming.arguments import first_row, source_of
 from empbayes.streaming.source import Piece, Source
 
-Figure: TypeAlias = Callable[[UnderPrior], Array]
+type Figure = Callable[[UnderPrior], Array]
 
 
 def posterior_means(posteriors: UnderPrior) -> Array:

@@ -1,9 +1,8 @@
 """The noise: log p(y | theta), and what the solver needs to know about it."""
 
-from __future__ import annotations
-
 import inspect
 from abc import ABC, abstractmethod
+from annotationlib import Format
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -73,7 +72,7 @@ class Kernel(Part, ABC):
 
     def parameters(self) -> list[inspect.Parameter]:
         """The columns, as the arguments of a function."""
-        return list(inspect.signature(self.log_prob).parameters.values())[2:]
+        return list(inspect.signature(self.log_prob, annotation_format=Format.STRING).parameters.values())[2:]
 
     def column_names(self) -> Collection[str]:
         """The per-row columns that a user may give."""

@@ -1,7 +1,5 @@
 """Check a user's rows, and sort those that inform the prior from those that cannot."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -153,9 +151,9 @@ class Dataset:
         return parts
 
     def precisions(self) -> Array:
-        """(rows, d): each row's error, exposure or trials. It is infinite where there is none, or no likelihood."""
+        """(rows, d): each row's error, exposure or trials. It is infinite where there is no likelihood."""
         shape, name = (len(self.rows), math.prod(self.theta_shape)), precision_column(self.kernel)
-        if name in self.rows.columns and (column := self.rows.columns[name])[0].size in (1, shape[1]):
+        if (column := self.rows.columns.get(name or "")) is not None and column[0].size in (1, shape[1]):
             values = np.broadcast_to(column.reshape(len(column), -1), shape)
             return np.where(np.isfinite(values) & self.noisy[:, None], values, np.inf)
         if shape[1] > 1 and isinstance(self.kernel, Separable):

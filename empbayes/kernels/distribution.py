@@ -3,6 +3,7 @@
 import inspect
 import math
 import threading
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -33,7 +34,7 @@ class DistributionKernel(Kernel):
         self.shape = (shape,) if isinstance(shape, int) else shape
 
     def parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function).parameters.values())[1:]
+        return list(inspect.signature(self.function, annotation_format=Format.STRING).parameters.values())[1:]
 
     def _distribution(self, theta: Tensor, columns: Mapping[str, Tensor]) -> Any:
         try:

@@ -1,7 +1,5 @@
 """Call a kernel's log-density on some rows, in the shapes that it expects, and check the result."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any
 

@@ -6,16 +6,14 @@ d r² for r factors. Otherwise it is d³. Noise that all rows share is factorise
 `log_marginal` is differentiable in the rows and the components.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from empbayes._base.caching import cached
 from empbayes.numerics import matrices
 
 if TYPE_CHECKING:
@@ -183,24 +181,24 @@ class LowRank(Convolution):
             self._explained
         ), log_det + latent.square().sum(dim=2)
 
-    @cached
+    @cached_property
     def _scaled(self) -> Tensor:
         """(K, n or 1, r, d)."""
         assert self._factors is not None
         return self.precision[:, :, None] * self._factors.mT.contiguous()[:, None]
 
-    @cached
+    @cached_property
     def means(self) -> Tensor:
         centres = self._centres if self._factors is None else self._centres + self._explained
         return torch.addcmul(centres, self._own, self.score)
 
-    @cached
+    @cached_property
     def _kept(self) -> Tensor:
         """How much of a coordinate's posterior comes from the prior."""
         kept = self._rows.variances * self.precision
         return kept if self._rows.mask is None else kept + (1 - self._rows.seen)
 
-    @cached
+    @cached_property
     def _leverage(self) -> Tensor:
         """The diagonal of the factors' posterior covariance."""
         if self._factors is None:
@@ -249,7 +247,7 @@ class Dense(Convolution):
         self.score = times(self.information, lags)
         self.log_marginal = torch.add(rows.offset(log_weights), log_det + _dot(lags, self.score), alpha=-0.5)
 
-    @cached
+    @cached_property
     def means(self) -> Tensor:
         return self._centres + times(self._prior, self.score)
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Index, Mask
-from empbayes._base.caching import cached
 from empbayes._base.errors import InputError
 from empbayes.data import Rows
 from empbayes.kernels.base import Kernel, by_atoms
@@ -69,7 +69,7 @@ class KernelLikelihood(Likelihood):
     def __len__(self) -> int:
         return self._count
 
-    @cached
+    @cached_property
     def link(self) -> Link:
         return Link(self._kernel.theta_box(self.dimension))
 
@@ -86,7 +86,7 @@ class CheckedLikelihood(KernelLikelihood):
         super().__init__(kernel, rows.y, device)
         self._rows, self._seen = rows, seen
 
-    @cached
+    @cached_property
     def _evaluator(self) -> Evaluator:
         return Evaluator(self._kernel, self._rows, self.device)
 
@@ -128,7 +128,7 @@ class TensorLikelihood(KernelLikelihood):
         super().__init__(kernel, y, y.device)
         self._y, self._columns = y, columns
 
-    @cached
+    @cached_property
     def _checked(self) -> Likelihood:
         rows = self._kernel.check(self._y.detach().cpu().numpy(), as_arrays(self._kernel, self._columns))
         return CheckedLikelihood(self._kernel, rows, self.device)

@@ -1,7 +1,5 @@
 """The likelihoods p(y_i | theta) of a block of rows: all that a prior needs to know about them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, Protocol
 
@@ -84,7 +82,7 @@ class Likelihood(ABC):
         return Quadrature(self, link)
 
     def shifted(self, location: Tensor, scale: Tensor | None = None, link: Link | None = None) -> Likelihood:
-        """As functions of tau, where theta = location + scale × tau on the real line of a link, by default its own.
+        """As functions of tau, where theta = location + scale × tau on a link's line, by default its own.
 
         Both are (n or 1, d).
         """

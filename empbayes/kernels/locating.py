@@ -1,7 +1,5 @@
 """Find each row's best theta, and the width of its likelihood, from the log-density alone."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,10 +1,9 @@
 """The likelihoods of rows with normal noise, whose integrals against normal components are closed forms."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Mask
-from empbayes._base.caching import cached
 from empbayes._base.errors import InputError
 from empbayes.data import Rows
 from empbayes.kernels.base import Kernel
@@ -107,11 +105,11 @@ class NormalLikelihood(Likelihood):
     def dtype(self) -> torch.dtype:  # type: ignore[override]
         return self.y.dtype
 
-    @cached
+    @cached_property
     def seen(self) -> Tensor:
         return torch.ones_like(self.variances) if self.mask is None else self.mask
 
-    @cached
+    @cached_property
     def weights(self) -> Tensor:
         return self.y.new_ones(len(self)) if self.given_weights is None else self.given_weights
 
@@ -124,7 +122,7 @@ class NormalLikelihood(Likelihood):
         """How many different noises there are: one, or one for each row."""
         return len(self.variances if self.covs is None else self.covs)
 
-    @cached
+    @cached_property
     def covariances(self) -> Tensor:
         if self.covs is not None:
             return self.covs

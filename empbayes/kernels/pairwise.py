@@ -1,7 +1,5 @@
 """The block of any kernel: its log-density and derivatives at every pair of a point and a row."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -44,8 +42,9 @@ class PairwiseBlock(Block):
         edge = np.flatnonzero(((points == support.low) | (points == support.high)).any(axis=1))
         if len(edge):
             further_in = inset(support, 1e-60 + 1e-13 * np.abs(points[edge])).clip(points[edge])
-            plunging = values[edge] < self._log_prob(further_in[:, None]) - 5
-            values[edge] = values[edge].masked_fill(plunging, IMPOSSIBLE)
+            at = torch.from_numpy(edge)
+            plunging = values[at] < self._log_prob(further_in[:, None]) - 5
+            values[at] = values[at].masked_fill(plunging, IMPOSSIBLE)
         return values.nan_to_num_(neginf=IMPOSSIBLE)
 
     def ratios(self, points: Array, log_divisor: Tensor) -> Tensor:

@@ -6,13 +6,13 @@ the components' own axes come first: means are (d, K, n or 1) and covariances (d
 """
 
 import math
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.caching import cached
 from empbayes._base.errors import InputError
 from empbayes.kernels.block import IMPOSSIBLE
 from empbayes.kernels.likelihood import Convolved, Likelihood
@@ -55,9 +55,6 @@ class Integrals(NamedTuple):
     shares: Tensor  # (Q, K, n), up to a factor for each pair
 
 
-Parts = TypeVar("Parts", Nodes, Integrals)
-
-
 class Quadrature:
     """The `Convolver` of any likelihood."""
 
@@ -78,7 +75,7 @@ class Quadrature:
         location, scale = self._frame
         return self._link.moved(means, location, scale), covs * scale * scale[:, None]
 
-    @cached
+    @cached_property
     def _bumps(self) -> tuple[Tensor, Tensor]:
         """The likelihoods' centres, (d, 1, n), and precisions, (d, d, 1, n)."""
         if self._dimension > MAX_DIMENSION:
@@ -89,7 +86,7 @@ class Quadrature:
         precision = np.eye(self._dimension) * np.broadcast_to(widths, centres.shape)[:, None] ** -2.0
         return matrices.rows_last(centres, device)[:, None], matrices.rows_last(precision, device)[:, :, None]
 
-    @cached
+    @cached_property
     def _needs_care(self) -> bool:
         """Whether there is a kink, or rows so nearly flat that the rough rule's bias would outweigh them.
 
@@ -294,7 +291,7 @@ def _few(wanted: Tensor) -> Tensor | None:
     return some if len(some) < len(wanted) / 2 - 20 else None
 
 
-def _put(whole: Parts, some: Tensor | None, new: Parts) -> Parts:
+def _put[Parts: (Nodes, Integrals)](whole: Parts, some: Tensor | None, new: Parts) -> Parts:
     if some is None:
         return new
     return type(whole)(*(old.index_copy(-1, some, part) for old, part in zip(whole, new, strict=True)))

@@ -2,6 +2,7 @@
 
 import inspect
 from abc import abstractmethod
+from annotationlib import Format
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -37,7 +38,9 @@ class ScalarKernel(Kernel):
         return self.log_constant(y, **filled) + self.log_varying(y, theta, **filled)
 
     def parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.log_constant).parameters.values())[1:]
+        return list(
+            inspect.signature(self.log_constant, annotation_format=Format.STRING).parameters.values()
+        )[1:]
 
     def for_data(self, y: Array) -> Kernel:
         return self if y.ndim == 1 else Independent([self] * y.shape[1])

@@ -5,7 +5,7 @@ Each takes fits, priors or simulations. The noise is a simulation's own, unless 
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from empbayes.simulation import Simulation
 
 __all__ = ["integrated_squared_error", "regret", "squared_hellinger", "wasserstein"]
 
-Source: TypeAlias = Fit | DiscretePrior | Simulation
+Source = Fit | DiscretePrior | Simulation  # a plain union, which isinstance takes
 
 DRAWS = 200_000
 MOST_COUPLED_PAIRS = 50_000_000  # the transport solver holds several matrices of this size

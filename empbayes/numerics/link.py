@@ -24,7 +24,7 @@ class Link:
 
     @staticmethod
     @cache
-    def identity(dimension: int) -> "Link":
+    def identity(dimension: int) -> Link:
         return Link(Box.check(None, dimension))
 
     @cached_property
@@ -36,7 +36,7 @@ class Link:
     def is_identity(self) -> bool:
         return not self.box.limits_anything
 
-    def coordinate(self, axis: int) -> "Link":
+    def coordinate(self, axis: int) -> Link:
         return Link(Box(self.box.low[[axis]], self.box.high[[axis]]))
 
     def is_bound(self, u: Array) -> bool:

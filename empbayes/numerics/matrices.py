@@ -31,7 +31,7 @@ def inverted(matrix: Tensor, jitter: float = 0.0) -> tuple[Tensor, Tensor]:
     if matrix.shape[0] == 1:
         return matrix.reciprocal(), matrix[0, 0].log()
     if matrix.requires_grad:
-        return _Inverse.apply(matrix, jitter)  # type: ignore[no-untyped-call, no-any-return]
+        return _Inverse.apply(matrix, jitter)  # type: ignore[no-any-return]
     return _swept(matrix, jitter)
 
 

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array
-from empbayes._base.caching import cached
 from empbayes.numerics import matrices
 from empbayes.numerics.link import Link
 from empbayes.numerics.row_posteriors import RowPosteriors
@@ -27,7 +27,7 @@ class RowMixtures(RowPosteriors):
     exact: bool = True  # false after quadrature, whose error makes precise quantiles pointless
 
     @classmethod
-    def of_points(cls, log_terms: Tensor, points: Tensor) -> "RowMixtures":
+    def of_points(cls, log_terms: Tensor, points: Tensor) -> RowMixtures:
         covs = points.new_empty(len(points), len(points), 0, log_terms.shape[1])
         return cls(log_terms, points, covs, Link.identity(len(points)))
 
@@ -35,7 +35,7 @@ class RowMixtures(RowPosteriors):
     def points(self) -> int:
         return len(self.log_terms) - self.covs.shape[2]
 
-    @cached
+    @cached_property
     def weights(self) -> Tensor:
         # exp2 is quicker than exp, and many times slower where it underflows.
         powers = (self.log_terms - self.log_terms.amax(dim=0)).mul_(1 / math.log(2)).clamp_(min=-1010)
@@ -135,7 +135,7 @@ class RowMixtures(RowPosteriors):
         covs = self.covs * stretch * stretch[:, None]
         return RowMixtures(self.log_terms, link.moved(means, shift, stretch), covs, link, self.exact)
 
-    def mixed(self, other: "RowMixtures", log_shares: Tensor) -> "RowMixtures":
+    def mixed(self, other: RowMixtures, log_shares: Tensor) -> RowMixtures:
         """The posteriors under a mixture of the two priors, whose log shares are (2, n or 1)."""
         rows, both = self.log_terms.shape[1], (self, other)
         terms = [part.log_terms + share for part, share in zip(both, log_shares, strict=True)]

@@ -36,7 +36,7 @@ class RowPosteriors(ABC):
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """(n, count, d). A row's draws are independent of each other and of other rows'."""
 
-    def moved(self, location: Array, scale: Array, link: Link) -> "RowPosteriors":
+    def moved(self, location: Array, scale: Array, link: Link) -> RowPosteriors:
         """The posteriors of location + scale × theta on a link's real line. Both are (n or 1, d)."""
         if not link.is_identity:
             raise InputError("With bounds or counts, side information needs a prior of normals or atoms.")

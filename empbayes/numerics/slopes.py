@@ -1,7 +1,5 @@
 """A function of theta with its first two derivatives, and the axes along which to move."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

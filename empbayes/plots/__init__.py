@@ -1,7 +1,5 @@
 """Plots of a fit or a posterior. Matplotlib is imported only when one is drawn."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path

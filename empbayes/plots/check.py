@@ -74,7 +74,7 @@ def _scores(y: Array, others: Array, rng: np.random.Generator) -> Array:
     """Ties and the place within a rank are settled at random, which makes these exactly normal."""
     below, tied = (others < y[:, None]).sum(axis=1), (others == y[:, None]).sum(axis=1)
     ranks = (below + (tied + 1) * rng.random(y.shape)) / (others.shape[1] + 1)
-    return np.where(np.isnan(y), np.nan, ndtri(ranks))
+    return np.asarray(np.where(np.isnan(y), np.nan, ndtri(ranks)))
 
 
 def _noise_levels(view: View) -> Array:
@@ -107,7 +107,7 @@ def _verdict(view: View, overall: Band, bands: list[Band], order: Index) -> tupl
         sides = {-bands[0].side, bands[-1].side} - {0} or ({-1, 1} if any(b.side for b in bands) else set())
     if len(order) < ROWS_A_BAND:
         return "unknown", "There are too few rows to tell."
-    rows = max(len(order), view.data.fitted.sum())
+    rows = max(len(order), int(view.data.fitted.sum()))
     if isinstance(result, Fit) and 1 / (result.prior.weights**2).sum() > MEMORISED * rows and sides == {-1}:
         return "unknown", "With so many atoms the prior follows the noise. Check the result of denoise."
     if sides == {-1}:

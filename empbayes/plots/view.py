@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from empbayes.plots.replicas import estimates, observed, replicas
 from empbayes.priors import ConditionalPrior, Prior
 from empbayes.priors.posteriors import UnderPrior
 
-Result: TypeAlias = Fit | Posterior | PosteriorModel
+type Result = Fit | Posterior | PosteriorModel
 
 SAMPLED = 20_000  # values, over all coordinates
 FEWEST_ROWS = 500

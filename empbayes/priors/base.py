@@ -1,7 +1,5 @@
 """The base of every prior. All that a prior does is built on its marginal and its posterior."""
 
-from __future__ import annotations
-
 import copy
 import math
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """The prior that is a finite set of atoms."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

@@ -1,8 +1,7 @@
 """A mixture of normals in many dimensions, each with a few factors, and the posteriors that it gives."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,6 @@ import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Index, as_floats, frozen, refuse
-from empbayes._base.caching import cached
 from empbayes._base.errors import InputError
 from empbayes.kernels import Kernel, Likelihood, NormalLikelihood
 from empbayes.kernels.gaussian import Convolution, convolved, pair_cost
@@ -35,7 +33,7 @@ class FactorNormal(NamedTuple):
 
     @property
     def cov(self) -> Array:
-        return np.diag(self.variances) + self.factors @ self.factors.T
+        return np.asarray(np.diag(self.variances) + self.factors @ self.factors.T)
 
     def convolution(self, table: NormalLikelihood) -> Convolution:
         return convolved(table, *(table.tensor(part[None]) for part in self))
@@ -81,7 +79,7 @@ class FactorMixturePrior(Prior):
     def __len__(self) -> int:
         return len(self.weights)
 
-    @cached
+    @cached_property
     def ranks(self) -> Index:
         if self.requires_grad:  # a column of zeros still has derivatives
             return np.full(len(self), self.factors.shape[2])
@@ -91,15 +89,14 @@ class FactorMixturePrior(Prior):
     def convolutions(self, table: NormalLikelihood) -> Iterator[tuple[Index, Convolution]]:
         """A few components of equal rank at a time, and their places."""
         log_weights, means, variances, factors = self._parameters.on(table.device)
-        for rank in np.unique(self.ranks):
+        for rank in np.unique(self.ranks).tolist():
             same = np.flatnonzero(self.ranks == rank)
             step = max(1, NUMBERS_AT_ONCE // (len(table) * pair_cost(table, rank)))
             for some in np.split(same, range(step, len(same), step)):
+                at = some.tolist()
                 yield (
                     some,
-                    convolved(
-                        table, means[some], variances[some], factors[some, :, :rank], log_weights[some]
-                    ),
+                    convolved(table, means[at], variances[at], factors[at, :, :rank], log_weights[at]),
                 )
 
     def log_terms(self, table: NormalLikelihood) -> Tensor:
@@ -135,7 +132,7 @@ class FactorPosteriors(RowPosteriors):
     def __init__(self, prior: FactorMixturePrior, table: NormalLikelihood) -> None:
         self._prior, self._table = prior, table
 
-    @cached
+    @cached_property
     def _parts(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each component's posterior chance, (K, n), and its means and variances, (K, n, d)."""
         prior, table = self._prior, self._table

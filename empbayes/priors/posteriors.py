@@ -1,7 +1,5 @@
 """The posteriors of all rows, as blocks that are computed when they are needed and never kept."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator

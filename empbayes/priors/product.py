@@ -1,7 +1,5 @@
 """A prior whose coordinates are independent, and the posteriors that it gives."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

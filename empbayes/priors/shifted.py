@@ -1,7 +1,5 @@
 """A prior moved and stretched, the same for all rows or for each its own: theta = location + scale × tau."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

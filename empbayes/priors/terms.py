@@ -1,7 +1,5 @@
 """Turn covariates and noise levels into the columns of a regression."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -54,7 +52,7 @@ class Curve:
         return table
 
     def logarithm(self, values: Array) -> Array:
-        """(rows, 1): the standardised logarithm of a positive number that spans a wide range, or else zero."""
+        """(rows, 1): the standardised logarithm of a positive number with a wide range, or else zero."""
         if (
             self.name == NOISE
             or len(self.knots) < 4
@@ -64,7 +62,7 @@ class Curve:
             return np.zeros((len(values), 1))
         knots = np.maximum(self.knots, self.knots[0] or self.knots[1] / 2)
         logs = np.log(values.clip(knots[0], (1 + REACH) * knots[-1]))
-        return np.nan_to_num((logs - np.log(knots).mean()) / np.log(knots).std())[:, None]
+        return np.asarray(np.nan_to_num((logs - np.log(knots).mean()) / np.log(knots).std())[:, None])
 
 
 @dataclass(frozen=True)
@@ -142,7 +140,7 @@ class Terms:
         return lines + joint + logs + rest
 
     def design(self, covariates: Covariates | None, se: Array) -> Design:
-        """`covariates` are as `recoded` returns them, and `se` is the error or any other column of precision."""
+        """`covariates` are as `recoded` returns them, and `se` is any column of precision."""
         columns = covariates.columns if covariates else ()
         numbers = [column.values for column in columns if column.labels is None]
         if self.noise is not None:

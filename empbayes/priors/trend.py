@@ -1,7 +1,6 @@
 """How a conditional prior's location, scale and null share follow from a row's side information."""
 
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +13,7 @@ PARTS = "location", "scale", "null share"
 MOST_LOG_ODDS = 14.0
 PIECE = 1 << 14  # rows whose design matrix is formed at once
 
-Uncertain: TypeAlias = tuple[Array, Array]  # a mean and a variance for each row
+type Uncertain = tuple[Array, Array]  # a mean and a variance for each row
 
 
 @dataclass(frozen=True)
@@ -36,16 +35,16 @@ class Regression:
         return mean, variance
 
     @classmethod
-    def constant(cls, terms: Terms) -> "Regression":
+    def constant(cls, terms: Terms) -> Regression:
         """Zero for every row."""
         effects = tuple(np.zeros((2, len(group.labels) + 1)) for group in terms.groups)
         lost = np.zeros(len(terms.curves))
         return cls(np.zeros(1, np.intp), np.zeros(1), np.zeros((1, 1)), effects, lost, (), np.empty((0, 2)))
 
-    def shifted(self, amount: float) -> "Regression":
+    def shifted(self, amount: float) -> Regression:
         return replace(self, coefficients=self.coefficients + amount * np.eye(1, len(self.coefficients))[0])
 
-    def on_last_curve(self, terms: Terms) -> "Regression":
+    def on_last_curve(self, terms: Terms) -> Regression:
         """Renumbered for terms that hold only the noise level, which is all that it uses."""
         columns = np.maximum(self.columns - (terms.span(len(terms.curves) - 1)[0] - 1), 0) * (
             self.columns > 0
@@ -93,11 +92,11 @@ class Trend:
         odds = log_odds[0] / np.sqrt(1 + np.pi / 8 * log_odds[1])  # MacKay's mean of a logistic normal
         return np.stack([self.centre + self.unit * mean[0], scale, odds.clip(-MOST_LOG_ODDS, MOST_LOG_ODDS)])
 
-    def with_odds_shifted(self, amount: float) -> "Trend":
+    def with_odds_shifted(self, amount: float) -> Trend:
         odds = self.log_odds or Regression.constant(self.terms)
         return replace(self, log_odds=odds.shifted(amount))
 
-    def without_covariates(self) -> "Trend":
+    def without_covariates(self) -> Trend:
         """The same trend for rows that give no covariates, if it uses none."""
         terms = Terms((), self.terms.noise)
         location, log_variance, log_odds = (

@@ -26,7 +26,7 @@ class Placed(TorchDistribution):
         self.device = torch.get_default_device() if device is None else torch.device(device)
         super().__init__(torch.Size(), torch.Size(event_shape))
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> Self:
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Self:  # type: ignore[override]
         batch_shape = torch.Size(batch_shape)
         if broadcast(self.batch_shape, batch_shape) != batch_shape:
             raise ValueError(f"Cannot expand batch shape {tuple(self.batch_shape)} to {tuple(batch_shape)}.")

@@ -1,7 +1,5 @@
 """A prior as a distribution of theta. If each row has its own prior, the batch is the rows."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Any
@@ -154,7 +152,10 @@ class Atoms(OfPrior):
         else:
             _, first, labels = np.unique(cast, axis=0, return_index=True, return_inverse=True)
             places = torch.tensor(labels.ravel(), device=self.device)
-            points, shares = points[first], shares.new_zeros(len(first)).index_add(0, places, shares)
+            points, shares = (
+                points[torch.from_numpy(first)],
+                shares.new_zeros(len(first)).index_add(0, places, shares),
+            )
         self._points, self._shares = points, shares  # in float64, so that faint atoms keep their chance
         self.atoms, self.weights = points.reshape(*self._rows, -1, *self.event_shape), shares.to(self.dtype)
 

@@ -2,6 +2,7 @@
 
 import inspect
 import numbers
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -51,10 +52,10 @@ def _parameters(part: object) -> tuple[Parameter, ...]:
 
 @cache
 def _of_class(part: type) -> tuple[Parameter, ...]:
-    """Annotations in quotes are resolved one by one, since some may name what only a type checker imports."""
+    """Annotations are resolved one by one, since some may name what only a type checker imports."""
     names = getattr(inspect.getattr_static(part, "__init__"), "__globals__", {})
     parameters = []
-    for parameter in inspect.signature(part).parameters.values():
+    for parameter in inspect.signature(part, annotation_format=Format.STRING).parameters.values():
         if isinstance(parameter.annotation, str):
             with suppress(Exception):
                 parameter = parameter.replace(annotation=eval(parameter.annotation, names))

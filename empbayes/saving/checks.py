@@ -10,8 +10,8 @@ from empbayes.denoising import PosteriorModel
 from empbayes.denoising.corrections.empirical_null import EmpiricalNull
 from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledCounts
 from empbayes.denoising.corrections.moderation import Moderation
-from empbayes.denoising.covariates.bands import Bands
 from empbayes.denoising.corrections.reading import Reader
+from empbayes.denoising.covariates.bands import Bands
 from empbayes.denoising.covariates.effects import Effects
 from empbayes.fitting import Fit
 from empbayes.numerics import Link

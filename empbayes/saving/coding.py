@@ -64,7 +64,7 @@ class Encoder:
 def _as_json(value: Any) -> Any:
     try:
         return json.loads(json.dumps(value, allow_nan=False, default=np.generic.item))
-    except (TypeError, ValueError, RecursionError):
+    except TypeError, ValueError, RecursionError:
         raise InputError(
             f"Cannot save {value!r:.80}. Notes and group labels must be JSON data: text, finite numbers, "
             "True, False, None, and lists or dicts of them."

@@ -47,7 +47,7 @@ def read(path: Path) -> tuple[int, Any, memoryview]:
     _check_size(end, MAX_DOCUMENT_BYTES, "its description")
     try:
         return version, json.loads(body[:end].decode()), memoryview(body)[end:]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise InputError("its description is not valid JSON.") from None
 
 

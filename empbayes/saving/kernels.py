@@ -1,7 +1,5 @@
 """A file holds no code: a registered kernel goes by its name and options, and any other is passed again."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -137,5 +135,5 @@ def _same(first: Any, second: Any) -> bool:
         return _alike(first, second)
     try:
         return bool(first == second)
-    except (ValueError, RuntimeError):  # arrays within have no one truth value
+    except ValueError, RuntimeError:  # arrays within have no one truth value
         return False

@@ -59,7 +59,7 @@ class Recipe:
     noise: Mapping[str, Any] = field(default_factory=lambda: {"se": 1.0})
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        counts = rng.multinomial(count, [shape.share for shape in self.shapes])
+        counts = rng.multinomial(count, [shape.share for shape in self.shapes]).tolist()
         parts = [shape.draw(size, rng) for shape, size in zip(self.shapes, counts, strict=True)]
         return rng.permutation(np.concatenate(parts))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import chain
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,9 +21,7 @@ from empbayes.numerics import Box, Slopes, typical
 from empbayes.priors import DiscretePrior
 from empbayes.solver.partition import partition
 
-Result = TypeVar("Result")
-
-Tensors: TypeAlias = list[Tensor]  # one number a row, for each block
+type Tensors = list[Tensor]  # one number a row, for each block
 
 THREADED_PAIRS = 300_000  # below this, waking the threads costs more than they save
 FEWEST_FOR_TRANSFORM = 150  # with fewer points, a fast Gauss transform costs more than direct sums
@@ -56,7 +54,7 @@ class BlockPasses:
             in_parallel(block, count) if len(rows) > THREADED_PAIRS else map(block, range(count))
         )
 
-    def _run(self, work: Callable[..., Result], points: int, *per_row: Tensors) -> Iterator[Result]:
+    def _run[Result](self, work: Callable[..., Result], points: int, *per_row: Tensors) -> Iterator[Result]:
         def on_block(index: int) -> Result:
             return work(self._blocks[index], *(values[index] for values in per_row))
 

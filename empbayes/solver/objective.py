@@ -1,7 +1,5 @@
 """What is minimised over priors."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property

@@ -1,7 +1,7 @@
 """The passes: means over the rows, by their weights. Solvers reach the data through these alone."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -10,7 +10,7 @@ from empbayes.numerics import Slopes
 from empbayes.priors import DiscretePrior
 
 # One number a row, kept wherever the rows are. Hand it back to a pass; do not look inside.
-PerRow: TypeAlias = Any
+type PerRow = Any
 
 
 class Passes(Protocol):

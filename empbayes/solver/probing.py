@@ -1,7 +1,5 @@
 """Probe a few rows' likelihoods for what would mislead a gradient ascent: kinks and second modes."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One set of rows, with everything that a solver may ask of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 

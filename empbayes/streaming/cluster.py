@@ -1,7 +1,5 @@
 """Pieces as Dask tasks. A task needs nothing but its piece, so a lost worker's are simply run again."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

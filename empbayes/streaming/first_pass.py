@@ -1,7 +1,5 @@
 """The first pass: check every row, count them, and build their coreset."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial

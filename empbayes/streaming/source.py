@@ -1,20 +1,17 @@
 """Rows in pieces. All that can be done with them is to work on each piece and combine the results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
 from empbayes._base.arrays import Array
 from empbayes._base.errors import RowError
 
-Piece: TypeAlias = dict[str, Any]  # the data arguments of `fit`, y among them, for some of the rows
-Result = TypeVar("Result")
+type Piece = dict[str, Any]  # the data arguments of `fit`, y among them, for some of the rows
 
 PIECE_NUMBERS = 1 << 19  # of y
 MOST_LOADED = 1 << 22  # numbers. A map or a file with no more is read whole, which is faster
@@ -45,7 +42,9 @@ class Source:
         """The same rows, ready to be passed over many times."""
         return self
 
-    def total(self, work: Callable[[Piece], Result | None], combine: Callable[[list[Result]], Result]) -> Any:
+    def total[Result](
+        self, work: Callable[[Piece], Result | None], combine: Callable[[list[Result]], Result]
+    ) -> Any:
         """The pieces' results, combined in a fixed tree so that timing cannot change a sum.
 
         A result of None is left out. Bad rows are refused by their number among all the rows.
@@ -66,7 +65,7 @@ class Source:
             raise result
         return result
 
-    def first(self, work: Callable[[Piece], Result]) -> Result:
+    def first[Result](self, work: Callable[[Piece], Result]) -> Result:
         """The work's result for the first piece."""
         result: Result = self._computed(self._call(work, self._piece(0)))
         return result

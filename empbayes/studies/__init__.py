@@ -3,8 +3,6 @@
 Nothing heavy is imported until a study is loaded.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple

@@ -78,7 +78,7 @@ def _against_oracle(case: Case, seeds: list[int]) -> Iterator[Finding]:
 
 def _all_null(case: Case, seeds: list[int]) -> Iterator[Finding]:
     posts = (eb.denoise(truth.y, **truth.arguments) for truth in map(case.simulate, seeds))
-    yield _runs_that_call([min(post.svalue.min(), post.qvalue.min()) <= RATE for post in posts])
+    yield _runs_that_call([bool(min(post.svalue.min(), post.qvalue.min()) <= RATE) for post in posts])
 
 
 def _estimated_errors(case: Case, seeds: list[int]) -> Iterator[Finding]:

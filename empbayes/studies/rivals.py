@@ -1,7 +1,6 @@
 """The two density estimators that Wager (2013, section 4) sets against the NLP and the NPMLE."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
@@ -9,7 +8,7 @@ from scipy.optimize import minimize
 
 from empbayes._base.arrays import Array
 
-Density: TypeAlias = Callable[[Array], Array]
+type Density = Callable[[Array], Array]
 
 COMPONENTS, STARTS = 3, 5
 EM_STEPS, EM_TOL = 1000, 1e-7

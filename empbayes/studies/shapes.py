@@ -1,7 +1,7 @@
 """True priors in many dimensions, each with a plain fit that is told its structure."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -10,7 +10,7 @@ from scipy.optimize import minimize_scalar
 import empbayes as eb
 from empbayes._base.arrays import Array
 
-Noise: TypeAlias = dict[str, Any]  # se, or cov
+type Noise = dict[str, Any]  # se, or cov
 TINY = 1e-9
 
 

@@ -116,7 +116,7 @@ def _checked_width(database: duckdb.DuckDBPyConnection, header: Header) -> int:
     ragged = np.flatnonzero((cells < kept) | (used > width) | (cells > max(width, cells.min())))
     if len(ragged):
         row, found = ragged[0], cells[ragged[0]]
-        fault = f"{place(row)} has {found}"
+        fault = f"{place(int(row))} has {found}"
         if found < kept:
             fault += f' (none for column "{header.names[found].strip()}")'
         advice = RAGGED_ADVICE if width > 1 else "Pass --decimal-comma if the comma is the decimal mark."

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from empbayes.denoising.covariates.gate import linked
+from empbayes.denoising.covariates.trend import Looks
 from scipy import stats
 
 import empbayes as eb
 from empbayes.cli import main
 from empbayes.denoising.corrections.from_y import origin
-from empbayes.denoising.covariates.gate import linked
 from empbayes.denoising.covariates.regression import Sweeps
-from empbayes.denoising.covariates.trend import Looks
 from empbayes.priors.terms import NOISE, Curve, Levels, Terms
 
 UNIT = eb.NormalMixturePrior([1], [0.0], [1.0])

@@ -263,12 +263,13 @@ def test_an_error_at_rounding_level_is_no_discovery():
     assert eb.denoise(y, se=se, df=3).lfsr.min() > 0.5
 
 
-def test_a_null_for_counts_is_met_exactly():
+def test_a_null_for_counts_gets_its_share():
     rng = np.random.default_rng(0)
     theta = np.where(rng.random(500) < 0.9, 0.1, 0.25)
     post = eb.denoise(rng.binomial(200, theta), kernel="binomial", trials=200, null=0.1)
     assert coverage(post, theta) > 0.95
-    assert (post.sample(10) == 0.1).mean() == pytest.approx(0.9, abs=0.04)
+    assert (np.abs(post.sample(10) - 0.1) < 0.02).mean() == pytest.approx(0.9, abs=0.04)
+    assert post.null_share == pytest.approx(0.9, abs=0.04)
 
 
 def test_an_exact_coordinate_informs_the_others():

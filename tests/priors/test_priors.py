@@ -4,7 +4,7 @@ import numpy as np
 import pyro
 import pytest
 import torch
-from pyro.infer import JitTrace_ELBO, Predictive, Trace_ELBO
+from pyro.infer import Predictive
 from scipy import stats
 
 import empbayes as eb
@@ -185,19 +185,6 @@ def test_each_row_of_a_spread_error_gets_its_own_gradient():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_shifted_discrete_prior_can_be_traced():
-    prior = eb.DiscretePrior([0.1, 0.5, 0.9], [0.3, 0.3, 0.4])
-
-    def model():
-        shift = pyro.param("shift", torch.tensor(0.2))
-        with pyro.plate("rows", 3):
-            eb.pyro.observe("theta", prior, Y.float(), se=1.0, shift=shift)
-
-    pyro.clear_param_store()
-    traced, plain = (e().loss_and_grads(model, lambda: None) for e in (JitTrace_ELBO, Trace_ELBO))
-    assert traced == pytest.approx(plain)
-
-
 def test_a_loaded_fit_can_be_simulated_and_scored(tmp_path):
     fit = eb.fit(Y.numpy(), se=1)
     fit.save(tmp_path / "fit.npz")

@@ -226,7 +226,7 @@ def test_noise_is_learned_only_if_the_prior_does_not_depend_on_it():
         ),
         (
             lambda: eb.pyro.marginal(eb.ShiftedPrior(RATE, 1, 2), kernel="poisson").log_prob(torch.ones(2)),
-            "additive",
+            "shifted along the whole line",
         ),
         (lambda: eb.pyro.marginal(shifted(SMOOTH), se=[1, 1]), "rows of shapes"),
         (lambda: eb.pyro.marginal(FACTORS).log_prob(Y), "needs se"),

@@ -98,11 +98,11 @@ class Spaced(eb.AtomStrategy):
     def __init__(
         self,
         step: float,
-        size: "int | None" = None,
+        size: int | None = None,
         side: Literal["up", "down"] = "up",
         exact: bool = False,
         label: str = "",
-        extra: "Unimported" = None,  # noqa: F821
+        extra: Unimported = None,  # noqa: F821
     ):
         self.step = step
 

@@ -60,7 +60,7 @@ def places(value):
 
 
 def parts(file):
-    document, numbers = container.read(file)
+    _, document, numbers = container.read(file)
     return document, np.frombuffer(numbers, container.NUMBER).copy()
 
 

@@ -1,7 +1,5 @@
 """Learn the centre and spread of the null z-scores, where theory's 0 and 1 do not hold."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -19,11 +19,12 @@ class Origin(NamedTuple):
 
     @property
     def advice(self) -> str:
-        return f'for counts use kernel="{self.kernel}" with {"trials" if self.kernel == "binomial" else "exposure"}='
+        column = "trials" if self.kernel == "binomial" else "exposure"
+        return f'for counts use kernel="{self.kernel}" with {column}='
 
 
 def origin(y: Array, se: Array) -> Origin | None:
-    """The formula that, run backwards on these errors, all above zero, gives whole counts. None if none does."""
+    """The formula, if any, that gives whole counts when run backwards on these errors, all above zero."""
     if len(y) < FEWEST_ROWS or np.ptp(se) <= 1e-9 * se.max() or y.min() < 0 or not y.any():
         return None
     with np.errstate(all="ignore"):

@@ -4,8 +4,6 @@ An error computed from y is smallest just where y fell short, and zero at a coun
 normal noise of that size cover, so the formula is run backwards to the count and its exposure.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

@@ -4,8 +4,6 @@ It starts from limma's scaled inverse chi-square prior (Smyth 2004), and EM on a
 data. Without the second step, variances of another shape gave false sign rates of 0.15 at a nominal 0.10.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -107,7 +105,7 @@ def _inverse_gamma(logs: Array, half: Array, weights: Array) -> tuple[float, flo
 
 
 def variance_trend(se: Array, df: Array, weights: Array, covariates: Covariates) -> tuple[Trend, Array]:
-    """How the log of the typical error follows the covariates, and its value for each row without that row."""
+    """How the log of the typical error follows the covariates, and each row's leave-one-out value."""
     used = (se > 0) & np.isfinite(se) & np.isfinite(df) & (weights > 0)
     typical = float(np.median(se[used])) if used.any() else 1.0
     used &= (se > ROUNDING * typical) & (se < GULF * typical)

@@ -1,8 +1,8 @@
 """Tell how many rows share each draw of the noise, as neighbouring genetic variants do.
 
 Independent noise blurs all detail finer than itself, whatever the prior. So the mean of exp(i ω z) over the
-z-scores, at high ω, has a mean square of 1 / rows. Among runs of m copies it is m / rows. That m is the design
-effect, by which the rows' weights are divided while the prior is learned.
+z-scores, at high ω, has a mean square of 1 / rows. Among runs of m copies it is m / rows. That m is the
+design effect, by which the rows' weights are divided while the prior is learned.
 """
 
 import numpy as np
@@ -30,7 +30,7 @@ def design_effect(y: Array, se: Array, is_normal: bool) -> float:
     z, logs = ((y - np.median(y)) / se)[kept].clip(-1e4, 1e4), np.log(se[kept])
     spread = np.subtract(*np.quantile(logs, [0.84, 0.16])) / 2
     logs = (logs - np.median(logs)) / spread if spread > 0.05 else 0 * logs
-    # An error computed from y moves with z, which one sign of the second wave can undo. Both must show copies.
+    # An error computed from y moves with z, which one sign of the second wave can undo. So both must agree.
     power, count = min(_power(z, side * logs, LOWEST if is_normal else HEAVY_LOWEST) for side in (1, -1))
     effect = 1 + (power - 1) / share
     return (

@@ -1,7 +1,5 @@
 """How a call's arguments become rows: the kernel, and what was learned about the stated noise."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any

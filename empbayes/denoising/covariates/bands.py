@@ -1,7 +1,5 @@
 """Null priors for bands of the noise level, which files of format version 1 hold."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

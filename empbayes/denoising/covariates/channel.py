@@ -15,7 +15,7 @@ ROWS_A_BIN, MOST_BINS = 150, 12
 class Channel:
     """Each row's value, as learned without that row. It is fitted by Fisher scoring on a `Sweeps`.
 
-    Only differences between rows are learned here. The level, which goes with the prior's shape, is set by `shift`.
+    Only differences between rows are learned here. `shift` sets the level, which goes with the prior's shape.
     """
 
     def __init__(self, sweeps: Sweeps, weights: Array, longest_step: float) -> None:

@@ -73,7 +73,7 @@ class SideInformation:
         data, weights = self._sample, self._sample.rows.weights
         ours, theirs = (UnderPrior(prior, data, self._work.device).log_marginal() for prior in (own, plain))
         mean = np.average(ours - theirs, weights=weights)
-        error = math.sqrt(weights @ (ours - theirs - mean) ** 2) / weights.sum()
+        error = math.sqrt(weights @ (ours - theirs - mean) ** 2) / float(weights.sum())
         return Score(PLAIN, float(mean), error, len(weights))
 
     def _frames(self, models: list[WorkingModel]) -> tuple[Trends, Array, Array]:

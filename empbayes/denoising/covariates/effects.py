@@ -6,6 +6,7 @@ from one unshrunk regression of each channel's working responses.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from empbayes.priors.terms import NOISE, Design, Terms
 
 MOST_CONTRASTS = 30  # a grouping with more levels is reported by its random effects
 LEVEL = 0.9
-# What each channel's effects are called, and what its values are multiplied by: half a log variance is a log scale.
+# The name of each channel's effects, and a factor for its values: half a log variance is a log scale.
 CHANNELS = ("{}", 1.0), ("log scale: {}", 0.5), ("null log odds: {}", 1.0)
 
 
@@ -29,8 +30,7 @@ class Effects:
     errors: Array = field(default_factory=lambda: np.empty(0))  # infinite where the rows cannot tell
 
     def frame(self) -> Any:
-        import pandas as pd
-
+        pd = import_module("pandas")  # only now, as it is slow to import
         reach = ndtri((1 + LEVEL) / 2) * self.errors
         estimates = np.where(np.isinf(self.errors), np.nan, self.estimates)
         table = {

@@ -65,7 +65,7 @@ def sample(data: Dataset, link: Link, work: Work) -> tuple[Index, Dataset]:
     data = data.take(rows)
     chance = np.full(len(rows), MOST_ROWS / len(rows))
     for part in data.coordinates() if isinstance(data.kernel, Separable) else ():
-        chance = np.maximum(chance, part.noisy * MOST_ROWS / max(part.noisy.sum(), 1))
+        chance = np.maximum(chance, part.noisy * MOST_ROWS / max(int(part.noisy.sum()), 1))
     for column in data.covariates.columns if data.covariates else ():
         if column.labels is not None:
             codes = column.values.astype(np.intp)
@@ -108,7 +108,7 @@ def fit_coordinates(
 def _started(
     rows: Observed, null: float | None, terms: Terms, design: Design, forced: bool, bar: Bar, *order: int
 ) -> WorkingModel:
-    """Under one normal, with the channels fitted in this order. With the odds among them, it has an anchor."""
+    """Under one normal, with the channels fitted in this order. Fitting the odds gives it an anchor."""
     bar.tick()
     model = WorkingModel(rows, null, ODDS in order)
     model.use(terms, design, forced)

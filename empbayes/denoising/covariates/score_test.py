@@ -16,7 +16,7 @@ SHAPE_COORDINATES = 5  # with more, each is tested under one normal, which is qu
 
 
 def is_linked(data: Dataset, link: Link, device: torch.device) -> bool:
-    """Whether theta's mean or spread moves with log precision or its square, in one coordinate or over all."""
+    """Whether theta's mean or spread moves with log precision or its square, in any coordinate."""
     rows = np.flatnonzero(data.fitted)
     few = data.take(
         rows if len(rows) <= MOST_ROWS else np.random.default_rng(0).choice(rows, MOST_ROWS, False)
@@ -44,7 +44,7 @@ def is_linked(data: Dataset, link: Link, device: torch.device) -> bool:
 
 
 def _studentised(x: Array, scores: Array, information: Array, weights: Array) -> list[float]:
-    """For a line and a bend in x. Each is divided by its own terms, so is about N(0, 1) whatever the prior."""
+    """Scores for a line and a bend in x, studentised so that they are about N(0, 1) whatever the prior."""
     shares = weights * information / (weights @ information)
     line = x - shares @ x
     bend = line**2 - shares @ line**2 - line * (shares @ line**3) / (shares @ line**2 + 1e-300)

@@ -83,7 +83,7 @@ class WorkingModel:
             self.log_variance.shift(math.log(2))
 
     def use(self, terms: Terms, design: Design, forced: bool = False) -> None:
-        """Set the side information. With `forced`, the location follows the noise level whatever the evidence."""
+        """Set the side information. With `forced`, the location always follows the noise level."""
         self.terms, (_, _, weights, own) = terms, self.rows
         self.channels = self.location, self.log_variance, self.log_odds = tuple(
             Channel(Sweeps(terms, design, weights, own, toll, forced and index == LOCATION), weights, longest)
@@ -96,7 +96,7 @@ class WorkingModel:
 
     @property
     def spread(self) -> float:
-        """The sd of the final tau. On a logarithm or logit it is theta's own, for which safeguards are made."""
+        """The sd of the final tau. On a logarithm or logit it is theta's own, as the families expect."""
         return self.unit * float(self._frame()[1].mean()) if self.rows.link.bounded[0] else 1.0
 
     def _tensor(self, values: Any) -> torch.Tensor:
@@ -269,7 +269,7 @@ class WorkingModel:
         self.shares, self.means = np.array([0.25, 0.4, 0.25, 0.1]), np.array([low, middle, high, middle])
         self.variances, self._hints[0] = variance * np.array([0.2, 0.1, 0.2, 5]), None
 
-    def conservative(self) -> "WorkingModel":
+    def conservative(self) -> WorkingModel:
         """The same effects, with a point for the anchor and as large a share for it as the rows allow."""
         model = copy.copy(self)
         model.channels = model.location, model.log_variance, model.log_odds = tuple(

@@ -6,13 +6,13 @@ formulas (Donoho, Gavish and Johnstone 2018), or all of them by Ledoit and Wolf'
 """
 
 import math
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from empbayes._base.arrays import Array
 
-Form: TypeAlias = Literal["isotropic", "diagonal", "factors", "full"]
+type Form = Literal["isotropic", "diagonal", "factors", "full"]
 
 ROUNDS = 25  # the most alternations between the factors and the variances
 MARGIN = 1.5  # Tracy–Widom units above the edge, which noise alone passes about one time in a hundred

@@ -1,7 +1,5 @@
 """A survey's rows as a table, with the fits that the families for many coordinates share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Average fitted mixtures by their evidence, and each normal over the uncertainty in its parameters."""
 
-from typing import TypeAlias
-
 import numpy as np
 from scipy.special import softmax
 
@@ -17,7 +15,7 @@ STRETCHES = np.array([-2.0, -1, 0, 1, 2])  # of a normal's log scale, in its sta
 UNSURE = 2.0
 ALIKE = 0.02  # two normals are merged if that loses less than this, for each unit of the lighter's weight
 
-Blend: TypeAlias = tuple[Components, list[tuple[float, Fitted]]]
+type Blend = tuple[Components, list[tuple[float, Fitted]]]
 
 
 def averaged(survey: Survey, fits: list[Fitted]) -> tuple[NormalMixturePrior, list[tuple[float, Fitted]]]:

@@ -19,7 +19,7 @@ TESTED_ROWS, STEPS = 500, 4
 
 
 def many_normals(survey: Survey, rival: Fitted) -> Components | None:
-    """A start with a normal for each cluster of rows. None unless a histogram predicts better than `rival`."""
+    """A start with a normal for each cluster of rows, if a histogram predicts better than `rival`."""
     rows, problem = survey.rows, survey.problem
     centres, widths = survey.link.bumps(problem.box.clip(rows.centres), rows.widths)
     labels = cell_labels(cell_coordinates(centres, widths, survey.scales[2], 2.0))

@@ -35,7 +35,7 @@ def merges(mixture: Components, blur: Array, relative: bool = False) -> Iterator
         both = joined(k, slice(None))
         loss = 0.5 * (both.weights * log_det(both.covs) - weights * own - weights[k] * own[k])
         loss = loss / np.minimum(weights, weights[k]) if relative else loss
-        return np.where(alive & (np.arange(len(weights)) != k), loss, np.inf)
+        return np.asarray(np.where(alive & (np.arange(len(weights)) != k), loss, np.inf))
 
     alive, own = np.ones(len(weights), bool), log_det(covs)
     table = np.array([losses(k) for k in range(len(weights))])

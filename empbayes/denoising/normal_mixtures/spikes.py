@@ -1,4 +1,4 @@
-"""Mixtures with a point mass: the conservative one behind sign figures, and its share in the intervals' prior.
+"""The null's part in two mixtures: the conservative one behind sign figures, and the intervals' prior.
 
 No data can tell a point mass from a narrow normal. Sign and null figures must assume that it is a point, and
 as heavy as the data allow. Intervals must not, or they would shrink to nothing.
@@ -42,7 +42,7 @@ def null_pseudo_count(count: float) -> float:
 
 
 def least_variance(widths: Array, weights: Array) -> float:
-    """The least variance that rows with likelihoods of these widths can tell from zero: its standard error."""
+    """The least variance that rows with likelihoods of these widths can tell from zero."""
     least = widths.min()
     return float(least**2 * (weights @ (least / widths) ** 4 / 2) ** -0.5)
 
@@ -110,7 +110,7 @@ def spiked_mixture(survey: Survey) -> tuple[Components, float]:
 
 
 def _near_the_null(survey: Survey) -> Components:
-    """The conservative mixture, with a narrow normal for its point and only the weight that the rows give it."""
+    """The conservative mixture, with a narrow normal for its point and the weight that the rows give it."""
     (weights, means, covs), members = _conservative(survey)
     held = [share * (1 - fit.shares.sum(axis=0)) @ survey.rows.weights for share, fit in members]
     at_null = max(sum(held) / survey.count, 0)
@@ -119,7 +119,7 @@ def _near_the_null(survey: Survey) -> Components:
 
 
 def spike(survey: Survey) -> NormalMixturePrior:
-    """What stands for the null in the intervals' prior. A null on a bound has no two sides, and stays a point."""
+    """What stands for the null in the intervals' prior. On a bound it has one side, and stays a point."""
     point = spike_points(survey)[0]
     on_bound = survey.link.is_bound(point)
     return NormalMixturePrior(

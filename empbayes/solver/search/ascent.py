@@ -24,7 +24,7 @@ class Ascents(NamedTuple):
     widths: Array
     onward: Array  # the next trial point of each ascent
 
-    def distinct(self, unit: Array) -> "Ascents":
+    def distinct(self, unit: Array) -> Ascents:
         """Keep the highest point in each neighbourhood, and sort them from the highest."""
         best = best_in_cells(self.points, self.gaps, self.widths, unit, 0.5)
         return Ascents(*(part[best] for part in self))

@@ -29,7 +29,7 @@ class Peaks(NamedTuple):
     gaps: Array
     widths: Array  # of the noise there
 
-    def take(self, index: Index | slice) -> "Peaks":
+    def take(self, index: Index | slice) -> Peaks:
         return Peaks(*(part[index] for part in self))
 
     @property

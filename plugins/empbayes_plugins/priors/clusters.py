@@ -62,7 +62,7 @@ class Clusters(Structured):
         normals = [within._replace(mean=within.mean + centre) for centre in state.centres.cpu().numpy()]
         return state.sizes.cpu().numpy(), normals
 
-    def _searched(self, vectors: VectorSurvey, fit: "_Fit") -> _State:
+    def _searched(self, vectors: VectorSurvey, fit: _Fit) -> _State:
         table, fewest = vectors.searched, self.count or 1
         first = max(min(int(2.5 * len(table) ** 0.5), len(table) // 3, MOST_CLUSTERS), fewest)
         best = state = fit.settled(table, fit.first_state(*vectors.groups(first)), 3)
@@ -110,9 +110,7 @@ class _Fit:
                 rows = _Rows(table, state.within)
         return state
 
-    def _centred(
-        self, table: NormalLikelihood, shares: Tensor, within: FactorNormal, rows: "_Rows"
-    ) -> _State:
+    def _centred(self, table: NormalLikelihood, shares: Tensor, within: FactorNormal, rows: _Rows) -> _State:
         weights = shares * table.weights
         centres, information = rows.centres(weights, self._between)
         return _State(weights.sum(dim=1), centres, information, within)

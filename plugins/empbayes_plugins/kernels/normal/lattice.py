@@ -29,7 +29,7 @@ class Line(NamedTuple):
     size: int
 
     @classmethod
-    def over(cls, low: float, high: float, width: float) -> "Line":
+    def over(cls, low: float, high: float, width: float) -> Line:
         return cls(low, width, max(math.ceil((high - low) / (SPACING * width)) + 1, WINDOW))
 
     @property

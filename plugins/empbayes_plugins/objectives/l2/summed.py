@@ -1,7 +1,5 @@
 """The overlap of any additive or count noise on a line, as a sum over values of y."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
