@@ -14,6 +14,7 @@ from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.corrections.weighing import Weighed, has_stated_errors, weighed
 from empbayes.denoising.covariates.choosing import SideInformation
 from empbayes.denoising.covariates.effects import Effects
+from empbayes.denoising.covariates.noise_use import NoiseUse
 from empbayes.denoising.covariates.score_test import is_linked
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.learned import Learned, read_null
@@ -75,13 +76,15 @@ def learn(
             data = read(reader)
             rows = rows._replace(data=replace(data, rows=replace(data.rows, weights=rows.data.rows.weights)))
     # Covariates can hide a link to precision that the score test would otherwise have found.
-    use_noise = forced or (None if tried and reader.origin is None and (linked or data.covariates) else False)
+    use_noise = NoiseUse.FORCED if forced else NoiseUse.NEVER
+    if tried and reader.origin is None and (linked or data.covariates):
+        use_noise = NoiseUse.NOT_LOCATION if reader.variance_trends else NoiseUse.TRIED
     learned, own = _learned(request, reader, rows, use_noise, work)
     return learned.posterior(data, *own)
 
 
 def _learned(
-    request: Request, reader: Reader, rows: Weighed, use_noise: bool | None, work: Work
+    request: Request, reader: Reader, rows: Weighed, use_noise: NoiseUse, work: Work
 ) -> tuple[Learned, tuple[Prior | None, Prior | None]]:
     """With the fitted rows' own priors, if they differ from those of new rows like them."""
     (family, box, null, _, settings), data = request, rows.data
@@ -99,19 +102,16 @@ def _learned(
         survey = Survey(problem, data.theta_shape, point, work.bar)
         chosen, scores = family.selected(survey)
         prior, choice = chosen.learn(survey)
-        enough = data.fitted.sum() >= (3 if use_noise else FEWEST_FOR_SIDE_INFORMATION)
-        if enough and (use_noise is not False or data.covariates):
+        enough = data.fitted.sum() >= (3 if request.use_noise else FEWEST_FOR_SIDE_INFORMATION)
+        if enough and (use_noise is not NoiseUse.NEVER or data.covariates):
             # Its own generator leaves the plain prior the same whether or not side information was tried.
             aside = work._replace(rng=np.random.default_rng([settings.seed, 1]))
             side = SideInformation(data, survey, use_noise, aside, rows.copies)
             found, compared = side.prior(family, prior)
             scores, effects = (*(found.scores if found else scores), *compared), side.effects()
         if found is not None:
-            prior, choice, nulls = (
-                found.prior,
-                found.choice,
-                (found.null_prior,) if found.null_prior else nulls,
-            )
+            prior, choice = found.prior, found.choice
+            nulls = nulls if found.null_prior is None else (found.null_prior,)
         elif point is not None and len(point) == 1:
             nulls = (family.learn_null(survey),)
             prior = coherent(prior, nulls[0], survey) if chosen.has_spike else prior

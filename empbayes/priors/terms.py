@@ -8,7 +8,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array, Index, Mask
 from empbayes.data.covariates import Column, Covariates, matched
-from empbayes.data.wild import is_wild
+from empbayes.data.wild import GULF, is_wild
 
 NOISE = "the noise level"
 WAVES = np.arange(1, 9)
@@ -37,6 +37,11 @@ class Curve:
         varies = np.ptp(knots) > (1e-6 if name == NOISE else 0)
         ranks = np.bincount(labels, KNOTS) / np.bincount(labels)
         return cls(name, knots, ranks, float(values.mean()), float(values.std()) if varies else 0.0)
+
+    def tamed(self, values: Array) -> Array:
+        """With placeholders, such as a fill value, taken as missing."""
+        reach = GULF * np.ptp(self.knots) or np.inf
+        return np.asarray(np.where(np.abs(values - self.centre) > reach, np.nan, values))
 
     def columns(self, values: Array) -> Array:
         table, gaps = np.zeros((len(values), 2 + len(WAVES))), ~np.isfinite(values)
@@ -145,6 +150,7 @@ class Terms:
         numbers = [column.values for column in columns if column.labels is None]
         if self.noise is not None:
             numbers.append(np.log(np.where(se > 0, se, np.nan)))
+        numbers = [curve.tamed(values) for curve, values in zip(self.curves, numbers, strict=True)]
         parts = [curve.columns(values) for curve, values in zip(self.curves, numbers, strict=True)]
         parts += [curve.logarithm(values) for curve, values in zip(self.curves, numbers, strict=True)]
         table = np.reshape(numbers, (len(numbers), len(se))).T
@@ -152,6 +158,12 @@ class Terms:
         return Design(
             np.hstack([np.ones((len(se), 1)), *parts]), np.where(np.isfinite(table), table, np.nan), codes
         )
+
+    def without_noise(self, design: Design) -> Design:
+        """The same columns, with those of the noise level made constant."""
+        matrix, numbers = design.matrix.copy(), design.numbers.copy()
+        matrix[:, self.span(len(self.curves) - 1)], numbers[:, -1] = 0, 0
+        return design._replace(matrix=matrix, numbers=numbers)
 
 
 def encodings(covariates: Covariates) -> tuple[Curve | Levels, ...]:

@@ -111,6 +111,13 @@ def covariate_and_bounds(rng):
 
 
 @kind
+def nulls_on_a_bound(rng):
+    x = rng.normal(size=rows(rng, 200, 3000))
+    theta = rng.gamma(4, 0.8, len(x)) * (rng.random(len(x)) < 0.05 + 0.8 * bend(rng, x))
+    return normal(rng, theta, np.ones(len(x)), covariates=x, bounds=(0, None))
+
+
+@kind
 def covariate_and_laplace(rng):
     x = rng.normal(size=rows(rng))
     y = rng.laplace(theta := following(rng, x), 0.5**0.5)

@@ -22,9 +22,7 @@ from empbayes.numerics.link import Link
 from empbayes.priors.terms import NOISE, Curve, Terms
 
 MOST_ROWS, FEWEST_ROWS = 4000, 30
-MARGIN = (
-    1.35  # a real link must gain this many times more, as its curves can mimic own noise and a bit besides
-)
+MARGIN = 1.35  # a real link must gain this many times more, as its curves can mimic own noise
 FEWEST_NATS = 2.0  # that own noise must gain to be an account at all
 LEAST_GAIN = 0.01  # nats a row, for the likelihood to be corrected
 STEEPEST = 0.6  # the most that log se can move in one error; the normal approximation has failed long before
@@ -93,9 +91,8 @@ def own_noise(y: Array, se: Array, weights: Array) -> OwnNoise | None:
         + weights.mean() * (_entropy(logs) - _entropy(logs - change))
         for change in (moved(slope), moved(*bent))
     )
-    if (own := max(line, curve)) < FEWEST_NATS or _log_likelihood(
-        y, se, weights, True
-    ) - plain > MARGIN * own:
+    own = max(line, curve)
+    if own < FEWEST_NATS or _log_likelihood(y, se, weights, linked=True) - plain > MARGIN * own:
         return None
     return OwnNoise(slope / unit if line > max(LEAST_GAIN * weights.sum(), own / 2) else 0.0)
 

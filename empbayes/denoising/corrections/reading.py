@@ -92,18 +92,13 @@ class Reader:
     def noticing_own_noise(self, data: Dataset) -> Reader:
         """With what rows whose theta seems linked to their errors show about errors computed from y."""
         precisions, y = data.precisions(), data.rows.y.reshape(len(data.rows), -1)
+        scalar = isinstance(self.kernel, NormalNoise) and not data.theta_shape
+        plain = scalar and data.rows.columns.keys() <= {"se", "df"} and not data.given & {"cov", "corr"}
         for axis in range(min(y.shape[1], COORDINATES_TO_NOTICE)):
             seen = data.fitted & np.isfinite(precisions[:, axis])
-            if (
-                found := own_noise(y[seen, axis], precisions[seen, axis], data.rows.weights[seen])
-            ) is not None:
-                plain = (
-                    isinstance(self.kernel, NormalNoise)
-                    and data.rows.columns.keys() <= {"se", "df"}
-                    and not data.theta_shape
-                )
-                slope = found.slope if plain and not data.given & {"cov", "corr"} else 0.0
-                return replace(self, origin=self.origin or Origin(None), slope=slope)
+            found = own_noise(y[seen, axis], precisions[seen, axis], data.rows.weights[seen])
+            if found is not None:
+                return replace(self, origin=self.origin or Origin(None), slope=found.slope if plain else 0.0)
         return self
 
     def noticing_counts(self, data: Dataset, repair: bool) -> Reader:

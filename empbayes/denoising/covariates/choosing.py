@@ -10,6 +10,7 @@ from empbayes._base.arrays import Array
 from empbayes.denoising.coherence import added_spike, with_more_spike
 from empbayes.denoising.covariates.effects import Effects, effects_of
 from empbayes.denoising.covariates.learning import fit_coordinates, sample
+from empbayes.denoising.covariates.noise_use import NoiseUse
 from empbayes.denoising.covariates.working_model import WorkingModel
 from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.family import PriorFamily
@@ -26,7 +27,6 @@ from empbayes.priors.shifted import ShiftedPrior
 from empbayes.priors.trend import PARTS, Trends
 
 PLAIN = "one prior for all"
-FEWEST_ROWS = 10
 # A row that moved its own prior by less than this many scales is treated as a new one, as `apply` would.
 HARMLESS = 0.15
 
@@ -42,11 +42,9 @@ class Conditioned(NamedTuple):
 class SideInformation:
     """The effects of covariates and of precision on some rows, whose weights were divided by `copies`."""
 
-    def __init__(
-        self, data: Dataset, survey: Survey, use_noise: bool | None, work: Work, copies: float
-    ) -> None:
+    def __init__(self, data: Dataset, survey: Survey, use_noise: NoiseUse, work: Work, copies: float) -> None:
         self._data, self._survey, self._work, self._copies = data, survey, work, copies
-        self._link, self._forced = survey.link, bool(use_noise)
+        self._link, self._forced = survey.link, use_noise is NoiseUse.FORCED
         self._rows, self._sample = sample(data, self._link, work)
         self._coordinates = fit_coordinates(self._sample, self._link, survey.null, use_noise, work, copies)
 

@@ -10,6 +10,7 @@ import torch
 
 from empbayes._base.arrays import Array, Index, Mask
 from empbayes._base.progress import Bar
+from empbayes.denoising.covariates.noise_use import NoiseUse
 from empbayes.denoising.covariates.working_model import LOCATION, ODDS, SCALE, Observed, WorkingModel
 from empbayes.denoising.work import Work
 from empbayes.kernels.building import as_kernel
@@ -84,18 +85,17 @@ def sample(data: Dataset, link: Link, work: Work) -> tuple[Index, Dataset]:
 
 
 def fit_coordinates(
-    data: Dataset, link: Link, null: Array | None, use_noise: bool | None, work: Work, copies: float
+    data: Dataset, link: Link, null: Array | None, use_noise: NoiseUse, work: Work, copies: float
 ) -> list[Coordinate]:
-    """`use_noise` is True to force the noise level, None to try it, and False to leave it out."""
     precisions, found = data.precisions(), []
     known = encodings(data.covariates) if data.covariates else ()
     for axis, (seen, rows) in enumerate(observed(data, link, work.device, copies)):
         own = precisions[seen, axis]
-        terms = Terms(known, None if use_noise is False else Curve.learn(NOISE, np.log(own)))
+        terms = Terms(known, None if use_noise is NoiseUse.NEVER else Curve.learn(NOISE, np.log(own)))
         design = terms.design(data.covariates and data.covariates.take(np.flatnonzero(seen)), own)
         at = None if null is None else float(link.inverse(null)[axis])
 
-        started = partial(_started, rows, at, terms, design, bool(use_noise), work.bar)
+        started = partial(_started, rows, at, terms, design, use_noise, work.bar)
         models = [_refined(started(LOCATION, SCALE), len(link.bounded))]
         if at is not None and len(link.bounded) == 1 and rows.weights.sum() >= FEWEST_FOR_A_SHAPE:
             starts = started(ODDS, SCALE, LOCATION), started(SCALE, ODDS, LOCATION)
@@ -106,12 +106,12 @@ def fit_coordinates(
 
 
 def _started(
-    rows: Observed, null: float | None, terms: Terms, design: Design, forced: bool, bar: Bar, *order: int
+    rows: Observed, null: float | None, terms: Terms, design: Design, use: NoiseUse, bar: Bar, *order: int
 ) -> WorkingModel:
     """Under one normal, with the channels fitted in this order. Fitting the odds gives it an anchor."""
     bar.tick()
     model = WorkingModel(rows, null, ODDS in order)
-    model.use(terms, design, forced)
+    model.use(terms, design, use)
     if model.anchored:
         model.fit((), 4)
         model.fit(order[:1], 5)

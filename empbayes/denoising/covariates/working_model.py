@@ -15,6 +15,7 @@ from scipy.special import expit, log_expit
 
 from empbayes._base.arrays import Array
 from empbayes.denoising.covariates.channel import Channel, calibrated
+from empbayes.denoising.covariates.noise_use import NoiseUse
 from empbayes.denoising.covariates.regression import Sweeps
 from empbayes.denoising.normal_mixtures.spikes import least_variance, null_pseudo_count
 from empbayes.kernels.likelihood import Convolved, Likelihood
@@ -25,6 +26,7 @@ from empbayes.priors.trend import MOST_LOG_ODDS, Trend
 LOCATION, SCALE, ODDS = range(3)  # the channels
 # Nats that a term must gain. A false slope in the scale or the odds does more harm than one in the location.
 TOLLS = 1.5, 3.0, 3.0
+STEPS = np.inf, 1.0, 1.5  # the longest that each channel takes
 SETTLED = 0.3  # nats; fitting stops when a round gains less
 PUSHES = 12  # steps toward the conservative model
 OUTLIER = -12.0  # under one normal, a row's log marginal relative to its likelihood's peak is at least this
@@ -82,13 +84,17 @@ class WorkingModel:
         if anchored:
             self.log_variance.shift(math.log(2))
 
-    def use(self, terms: Terms, design: Design, forced: bool = False) -> None:
-        """Set the side information. With `forced`, the location always follows the noise level."""
+    def use(self, terms: Terms, design: Design, noise: NoiseUse = NoiseUse.TRIED) -> None:
+        """Set the side information."""
         self.terms, (_, _, weights, own) = terms, self.rows
-        self.channels = self.location, self.log_variance, self.log_odds = tuple(
-            Channel(Sweeps(terms, design, weights, own, toll, forced and index == LOCATION), weights, longest)
-            for index, (toll, longest) in enumerate(zip(TOLLS, (np.inf, 1.0, 1.5), strict=True))
-        )
+
+        def channel(index: int, design: Design, forced: bool = False) -> Channel:
+            return Channel(Sweeps(terms, design, weights, own, TOLLS[index], forced), weights, STEPS[index])
+
+        located = terms.without_noise(design) if noise is NoiseUse.NOT_LOCATION else design
+        self.location = channel(LOCATION, located, noise is NoiseUse.FORCED)
+        self.log_variance, self.log_odds = channel(SCALE, design), channel(ODDS, design)
+        self.channels = self.location, self.log_variance, self.log_odds
 
     @property
     def is_used(self) -> bool:
@@ -272,9 +278,8 @@ class WorkingModel:
     def conservative(self) -> WorkingModel:
         """The same effects, with a point for the anchor and as large a share for it as the rows allow."""
         model = copy.copy(self)
-        model.channels = model.location, model.log_variance, model.log_odds = tuple(
-            map(copy.copy, self.channels)
-        )
+        model.location, model.log_variance, model.log_odds = map(copy.copy, self.channels)
+        model.channels = model.location, model.log_variance, model.log_odds
         model._hints, model.anchored, model.anchor_variance = [None, None], True, 0.0
         model._pseudo_count = null_pseudo_count(self.rows.weights.sum())
         if not self.anchored:

@@ -10,7 +10,7 @@ from empbayes.denoising.normal_mixtures.merging import merges
 from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, parameters_of_a_normal
 from empbayes.denoising.survey import Survey
 from empbayes.kernels.general import likelihood_of
-from empbayes.numerics.cells import cell_coordinates, cell_labels, cell_means
+from empbayes.numerics.cells import cell_labels, cell_means
 from empbayes.numerics.sums import log_sum
 
 FEWEST_CELLS = 40  # rows that fill fewer are served by the small mixtures
@@ -22,7 +22,10 @@ def many_normals(survey: Survey, rival: Fitted) -> Components | None:
     """A start with a normal for each cluster of rows, if a histogram predicts better than `rival`."""
     rows, problem = survey.rows, survey.problem
     centres, widths = survey.link.bumps(problem.box.clip(rows.centres), rows.widths)
-    labels = cell_labels(cell_coordinates(centres, widths, survey.scales[2], 2.0))
+    # Cells are laid out from the mean, so that mirrored rows get mirrored cells.
+    scales = np.rint(np.log2(widths / survey.scales[2]))
+    places = (centres - np.average(centres, 0, rows.weights)) / (2 * np.exp2(scales) * survey.scales[2])
+    labels = cell_labels(np.hstack(np.broadcast_arrays(scales, np.rint(places))))
     if not FEWEST_CELLS < labels.max() < min(MOST_PAIRS / len(rows), survey.count / 3):
         return None
     counts, mean = cell_means(labels, rows.weights)
