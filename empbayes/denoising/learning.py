@@ -78,7 +78,7 @@ def learn(
     # Covariates can hide a link to precision that the score test would otherwise have found.
     use_noise = NoiseUse.FORCED if forced else NoiseUse.NEVER
     if tried and reader.origin is None and (linked or data.covariates):
-        use_noise = NoiseUse.NOT_LOCATION if reader.variance_trends else NoiseUse.TRIED
+        use_noise = NoiseUse.SCALE_ONLY if reader.variance_trends else NoiseUse.TRIED
     learned, own = _learned(request, reader, rows, use_noise, work)
     return learned.posterior(data, *own)
 

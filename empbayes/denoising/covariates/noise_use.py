@@ -6,7 +6,7 @@ from enum import Enum, auto
 class NoiseUse(Enum):
     NEVER = auto()
     # Once covariates have predicted the estimated errors, what is left comes from the same replicates as y.
-    # One stray replicate then moves y and its error together, which looks just like a location that follows it.
-    NOT_LOCATION = auto()
+    # One stray replicate then moves y and its error together, which looks like a shift or a real effect.
+    SCALE_ONLY = auto()
     TRIED = auto()  # each term is kept if it earns its evidence
     FORCED = auto()  # the location follows it whatever the evidence

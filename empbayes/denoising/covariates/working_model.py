@@ -29,6 +29,7 @@ TOLLS = 1.5, 3.0, 3.0
 STEPS = np.inf, 1.0, 1.5  # the longest that each channel takes
 SETTLED = 0.3  # nats; fitting stops when a round gains less
 PUSHES = 12  # steps toward the conservative model
+MOST_GIVEN_UP, EASING = 10.0, 0.7  # nats; a null share that costs more is ruled out, so the push eases
 OUTLIER = -12.0  # under one normal, a row's log marginal relative to its likelihood's peak is at least this
 WIDEST_ANCHOR = 0.5  # sd, in typical errors; anything wider is for the part that moves
 WIDEST_BOUNDED = 3.0  # sd; wider normals on a logarithm have huge means
@@ -91,9 +92,9 @@ class WorkingModel:
         def channel(index: int, design: Design, forced: bool = False) -> Channel:
             return Channel(Sweeps(terms, design, weights, own, TOLLS[index], forced), weights, STEPS[index])
 
-        located = terms.without_noise(design) if noise is NoiseUse.NOT_LOCATION else design
-        self.location = channel(LOCATION, located, noise is NoiseUse.FORCED)
-        self.log_variance, self.log_odds = channel(SCALE, design), channel(ODDS, design)
+        guarded = terms.without_noise(design) if noise is NoiseUse.SCALE_ONLY else design
+        self.location = channel(LOCATION, guarded, noise is NoiseUse.FORCED)
+        self.log_variance, self.log_odds = channel(SCALE, design), channel(ODDS, guarded)
         self.channels = self.location, self.log_variance, self.log_odds
 
     @property
@@ -284,8 +285,11 @@ class WorkingModel:
         model._pseudo_count = null_pseudo_count(self.rows.weights.sum())
         if not self.anchored:
             model.log_odds.shift(-2.0)
-        for _ in range(PUSHES):
+        least = self.log_likelihood - MOST_GIVEN_UP
+        for push in range(PUSHES):
             model.step(None, 15)
+            if push >= PUSHES // 3 and self.rows.weights @ model.log_marginal < least:
+                model._pseudo_count = 1 + (model._pseudo_count - 1) * EASING
         return model
 
     def result(self) -> tuple[Trend, Array]:
