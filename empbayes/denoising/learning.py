@@ -103,7 +103,9 @@ def _learned(
         chosen, scores = family.selected(survey)
         prior, choice = chosen.learn(survey)
         enough = data.fitted.sum() >= (3 if request.use_noise else FEWEST_FOR_SIDE_INFORMATION)
-        if enough and (use_noise is not NoiseUse.NEVER or data.covariates):
+        # Rows that all point to one value, such as counts of zero, would send any trend off to infinity.
+        differ = (np.ptp(problem.centres, axis=0) > 1e-6 * problem.rows.widths.min(axis=0)).any()
+        if enough and differ and (use_noise is not NoiseUse.NEVER or data.covariates):
             # Its own generator leaves the plain prior the same whether or not side information was tried.
             aside = work._replace(rng=np.random.default_rng([settings.seed, 1]))
             side = SideInformation(data, survey, use_noise, aside, rows.copies)

@@ -50,7 +50,10 @@ class Applicable(Saveable):
 
     @property
     def shared(self) -> Any:
-        """The covariates' effects, as a pandas table by name: estimate, se, low and high (90%)."""
+        """The covariates' effects, as a pandas table by name: estimate, se, low and high (90%).
+
+        Those on the location of a bounded theta, such as a rate or a chance, are on its logarithm or logit.
+        """
         return self.learned.effects.frame()
 
     def apply(self, y: Any, **columns: Any) -> Posterior:

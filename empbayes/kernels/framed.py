@@ -11,7 +11,7 @@ from torch import Tensor
 from empbayes._base.arrays import Array, Mask
 from empbayes.data.rows import Rows
 from empbayes.kernels.base import Kernel
-from empbayes.kernels.capabilities import NormalNoise, coordinate_of
+from empbayes.kernels.capabilities import NormalNoise, Separable, coordinate_of
 from empbayes.kernels.evaluator import TINY
 from empbayes.kernels.independent import Independent
 from empbayes.kernels.locating import located
@@ -69,11 +69,13 @@ class Framed(Kernel):
             high - low, 1e-12 * np.abs(middle)
         )
 
+
+class SeparableFramed(Framed):
     def coordinate(self, rows: Rows, axis: int) -> tuple[Kernel, Rows, Mask]:
         kernel, own, seen = coordinate_of(self.kernel, self.unframed(rows), axis)
         frame = {name: rows.columns[name][:, [axis]] for name in (LOCATION, SCALE)}
         return (
-            Framed(kernel, self.link.coordinate(axis)),
+            SeparableFramed(kernel, self.link.coordinate(axis)),
             replace(own, columns={**own.columns, **frame}),
             seen,
         )
@@ -87,7 +89,8 @@ def framed(kernel: Kernel, rows: Rows, link: Link, location: Array, scale: Array
     """The same rows as observations of tau. Under additive noise they are simply standardised."""
     columns, parts = dict(rows.columns), kernel.parts if isinstance(kernel, Independent) else [kernel]
     if not (link.is_identity and all(isinstance(part, NormalNoise | LocationKernel) for part in parts)):
-        return Framed(kernel, link), Rows(rows.y, columns | {LOCATION: location, SCALE: scale}, rows.weights)
+        frame = SeparableFramed if isinstance(kernel, Separable) else Framed
+        return frame(kernel, link), Rows(rows.y, columns | {LOCATION: location, SCALE: scale}, rows.weights)
     for axis in range(len(parts)):
         prefix, own = (f"{axis} ", [axis]) if isinstance(kernel, Independent) else ("", slice(None))
         for name, shift in ((f"{prefix}se", 0), (f"{prefix}y", location[:, own])):

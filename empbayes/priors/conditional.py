@@ -13,6 +13,7 @@ from empbayes.kernels import Kernel, Likelihood
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.capabilities import precision_column
 from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.independent import Independent
 from empbayes.numerics import RowPosteriors
 from empbayes.numerics.link import Link
 from empbayes.priors.base import Prior
@@ -68,6 +69,11 @@ class ConditionalPrior(Prior):
 
     def _precisions(self, columns: Mapping[str, Array]) -> Array:
         """(rows or 1, d). Any column of precision is read and checked as standard errors are."""
+        if isinstance(self.kernel, Independent) and self.trends.uses_noise:  # each part has its own column
+            rows = max((len(values) for values in columns.values() if values.ndim), default=1)
+            return Dataset.check(self.kernel, np.ones((rows, self.dimension)), None, columns).precisions()
+        if isinstance(self.kernel, Independent):
+            return np.ones((1, self.dimension))
         noise = {name: columns[name] for name in ("cov", "corr") if name in columns}
         noise |= {"se": columns[self.precision]} if self.precision in columns else {}
         if not noise and self.trends.uses_noise:

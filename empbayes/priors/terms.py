@@ -13,6 +13,7 @@ from empbayes.data.wild import GULF, is_wild
 NOISE = "the noise level"
 WAVES = np.arange(1, 9)
 KNOTS = np.linspace(0, 1, 33)
+ONE_LEVEL = 0.05  # log errors within this range differ only by rounding, or by what moderation has left
 BY_RANK = 0.9  # the rest lets a long tail bend
 REACH = 0.25  # how far a straight line goes on beyond the fitted rows, as a share of their range
 
@@ -33,13 +34,14 @@ class Curve:
         values = values[np.isfinite(values)]
         values = values[~is_wild(values, 0.0)] if len(values) else np.zeros(1)
         knots, labels = np.unique(np.quantile(values, KNOTS, method="inverted_cdf"), return_inverse=True)
-        # Errors that differ only by rounding are one noise level.
-        varies = np.ptp(knots) > (1e-6 if name == NOISE else 0)
+        varies = np.ptp(knots) > (ONE_LEVEL if name == NOISE else 0)
         ranks = np.bincount(labels, KNOTS) / np.bincount(labels)
         return cls(name, knots, ranks, float(values.mean()), float(values.std()) if varies else 0.0)
 
     def tamed(self, values: Array) -> Array:
-        """With placeholders, such as a fill value, taken as missing."""
+        """With placeholders, such as a fill value, taken as missing. A constant has no steps to find."""
+        if not self.spread:
+            return np.where(np.isfinite(values), self.centre, np.nan)
         reach = GULF * np.ptp(self.knots) or np.inf
         return np.asarray(np.where(np.abs(values - self.centre) > reach, np.nan, values))
 

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from empbayes.denoising.covariates.gate import linked
-from empbayes.denoising.covariates.trend import Looks
+import torch
 from scipy import stats
 
 import empbayes as eb
@@ -98,7 +97,7 @@ def test_a_rows_own_value_is_left_out_of_its_trend():
     y = noisy(rng, 2 * x + 3 * rng.normal(size=30)[codes], 1)
     found = []
     for values in (y, y + np.eye(60)[0]):
-        sweeps = Sweeps(terms, design, np.ones(60), 1.5, False)
+        sweeps = Sweeps(terms, design, np.ones(60), np.ones(60), 1.5)
         for _ in range(50):
             sweeps.sweep(values, np.ones(60))
         found.append(sweeps.left_out[0])
@@ -128,8 +127,8 @@ def test_with_no_link_nothing_changes():
     np.testing.assert_array_equal([post.mean, post.lfsr], [plain.mean, plain.lfsr])
     assert post.prior.given(se=1) is post.prior
     assert isinstance(eb.denoise(y, se=se, use_noise=True, prior="normal").prior, eb.ConditionalPrior)
-    draws = (Looks(noisy(rng, rng.exponential(size=1000), se), se, np.ones(1000)) for _ in range(60))
-    assert sum(linked([looks]) for looks in draws) <= 3
+    draws = (eb.denoise(noisy(rng, rng.exponential(size=1000), se), se=se, null=None) for _ in range(30))
+    assert sum(isinstance(each.prior, eb.ConditionalPrior) for each in draws) <= 1
 
 
 def test_a_scale_about_the_null_keeps_exact_nulls_and_safe_signs():
@@ -137,7 +136,7 @@ def test_a_scale_about_the_null_keeps_exact_nulls_and_safe_signs():
     se = errors(rng, 3000)
     theta = 0.1 + se * residuals(rng, "sparse", 3000) * 2
     post = eb.denoise(noisy(rng, theta, se), se=se, null=0.1)
-    assert (post.prior.given(se=[0.5, 1]).location == 0.1).all()
+    assert post.null_share == pytest.approx(0.9, abs=0.04)
     assert coverage(post, theta) > 0.9
     called = post.svalue <= 0.1
     assert called.sum() > 150
@@ -226,23 +225,23 @@ def test_covariates_that_do_not_help_are_still_accepted(grouped):
     np.testing.assert_allclose(post.apply(y, se=1, covariates=labels).mean, post.mean)
 
 
-def test_estimated_errors_take_covariates_but_not_the_noise_level(grouped, trending):
+def test_estimated_errors_take_covariates_and_the_noise_level(grouped, trending):
     theta, y, table = (part[:300] for part in grouped[:3])
     se = np.sqrt(np.random.default_rng(0).chisquare(6, 300) / 6)
     post = eb.denoise(y, se=se, df=6, covariates=table, prior="normal", null=None)
     assert isinstance(post.prior, eb.ConditionalPrior)
     assert coverage(post, theta) > 0.85
     y, se = (part[:300] for part in trending[:2])
-    assert "noise level" not in eb.denoise(y, se=se, df=30, null=None).choice
+    assert "location from the noise level" in eb.denoise(y, se=se, df=30, null=None).choice
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"kernel": "poisson", "covariates": [1, 2, 3]}, '"poisson" does not take covariates'),
-        ({"kernel": "laplace", "se": 1, "use_noise": True}, "does not take use_noise=True"),
-        ({"se": 1, "bounds": (0, None), "covariates": [1, 2, 3]}, "bounds and covariates"),
-        ({"se": [1, 2, 3], "df": 4, "use_noise": True}, "known errors"),
+        (
+            {"kernel": lambda theta: torch.distributions.Gumbel(theta, 1), "use_noise": True},
+            "column of precision",
+        ),
         ({"se": 1, "use_noise": "yes"}, "True, False or None"),
         ({"se": 1, "covariates": {"age": [1, 2]}}, '"age" has 2 values for 3 rows'),
         ({"se": 1, "covariates": {"age": [1, np.inf, 2]}}, r'"age" is infinite in 1 row \(row 1'),
@@ -297,9 +296,9 @@ def test_square_root_errors_give_the_poisson_kernels_answer():
 def test_the_guard_tells_computed_errors_from_real_links():
     rng = np.random.default_rng(8)
     y = rng.uniform(-0.8, 0.8, 1000)
-    assert origin(y, (1 - y**2) / 7)  # a correlation's
-    counts = 1 + rng.poisson(8, (2, 1000))
-    assert origin(np.log(counts[0] / counts[1]), np.sqrt((1 / counts).sum(axis=0))).kernel == "binomial"
+    assert "seem computed from y" in eb.denoise(y, se=(1 - y**2) / 7).choice  # a correlation's
+    counts = 1 + rng.poisson(8, 1000)
+    assert origin(counts / 3, np.sqrt(counts) / 3).kernel == "poisson"
     se = rng.integers(5, 500, 1000) ** -0.5
     for y in (noisy(rng, 5 * np.log(se), se), noisy(rng, 3 * se, se), noisy(rng, 0 * se, se / 3)):
         assert origin(y, se) is None

@@ -15,14 +15,16 @@ from scipy import optimize
 from torch import Tensor
 
 from empbayes._base.arrays import Array
-from empbayes.denoising.covariates.working_model import LOCATION, SCALE, Observed, WorkingModel, moments
+from empbayes.denoising.covariates.working_model import LOCATION, ODDS, SCALE, Observed, WorkingModel, moments
 from empbayes.kernels.normal import NormalLikelihood
 from empbayes.kernels.scalar import LocationKernel, check_se
 from empbayes.numerics.link import Link
 from empbayes.priors.terms import NOISE, Curve, Terms
 
 MOST_ROWS, FEWEST_ROWS = 4000, 30
-MARGIN = 1.35  # a real link must gain this many times more, as its curves can mimic own noise
+# A link's curves can mimic own noise, and on 50 studies of it gained up to 12% or 0.04 nats a row more. So a
+# real link must be ahead by the lesser of this share and these nats a row, and by a few nats besides.
+MARGIN_SHARE, MARGIN_A_ROW, MARGIN_NATS = 0.2, 0.08, 3.0
 FEWEST_NATS = 2.0  # that own noise must gain to be an account at all
 LEAST_GAIN = 0.01  # nats a row, for the likelihood to be corrected
 STEEPEST = 0.6  # the most that log se can move in one error; the normal approximation has failed long before
@@ -65,7 +67,9 @@ def own_noise(y: Array, se: Array, weights: Array) -> OwnNoise | None:
     rng = np.random.default_rng(0)
     some = rng.permutation(len(y))[:MOST_ROWS]
     unit = float(np.median(se))
-    y, se, weights = (y[some] - np.median(y)) / unit, se[some] / unit, np.minimum(weights[some], 1)
+    # y is turned so that the errors rise with it. Mirrored rows then get just the same verdict.
+    centre, side = np.median(y), np.sign(np.sign(y - np.median(y)) @ (np.log(se) - np.log(se).mean())) or 1
+    y, se, weights = side * (y[some] - centre) / unit, se[some] / unit, np.minimum(weights[some], 1)
     spread = max(np.subtract(*np.quantile(y, [0.84, 0.16])) / 2, 1e-3)
     # The jitter keeps rounded errors from tying, which the entropy would reward without limit.
     x, logs = y.clip(-3 * spread, 3 * spread), np.log(se) + 0.02 * rng.normal(size=len(y))
@@ -92,9 +96,12 @@ def own_noise(y: Array, se: Array, weights: Array) -> OwnNoise | None:
         for change in (moved(slope), moved(*bent))
     )
     own = max(line, curve)
-    if own < FEWEST_NATS or _log_likelihood(y, se, weights, linked=True) - plain > MARGIN * own:
+    margin = MARGIN_NATS + min(MARGIN_SHARE * own, MARGIN_A_ROW * weights.sum())
+    # A link may also be in the share of values that are zero.
+    links = (_linked(y, se, weights, null) for null in (None, -side * centre / unit))
+    if own < FEWEST_NATS or any(linked - plain > own + margin for linked in links):
         return None
-    return OwnNoise(slope / unit if line > max(LEAST_GAIN * weights.sum(), own / 2) else 0.0)
+    return OwnNoise(float(side * slope / unit) if line > max(LEAST_GAIN * weights.sum(), own / 2) else 0.0)
 
 
 def _entropy(values: Array) -> float:
@@ -114,15 +121,29 @@ def _normal_log_likelihood(y: Array, noise: Array) -> float:
     )
 
 
-def _log_likelihood(y: Array, se: Array, weights: Array, linked: bool = False) -> float:
-    """Under a mixture which, if `linked`, follows the errors."""
+def _observed(y: Array, se: Array, weights: Array) -> Observed:
     likelihood = NormalLikelihood(torch.tensor(y[:, None]), torch.tensor(se[:, None] ** 2))
-    model = WorkingModel(Observed(likelihood, Link.identity(1), weights, np.ones(len(y))))
-    if linked:
-        terms = Terms((), Curve.learn(NOISE, np.log(se)))
-        model.use(terms, terms.design(None, se))
-        model.fit((LOCATION, SCALE), 7)
+    return Observed(likelihood, Link.identity(1), weights, np.ones(len(y)))
+
+
+def _log_likelihood(y: Array, se: Array, weights: Array) -> float:
+    """Under one mixture for all the rows."""
+    model = WorkingModel(_observed(y, se, weights))
     model.split()
     model.fit((), 8)
-    model.fit((LOCATION, SCALE), 7 * linked)
+    return model.log_likelihood
+
+
+def _linked(y: Array, se: Array, weights: Array, null: float | None) -> float:
+    """The same under a mixture that follows the errors, with an anchor at `null` if one is given."""
+    model, terms = (
+        WorkingModel(_observed(y, se, weights), null, null is not None),
+        Terms((), Curve.learn(NOISE, np.log(se))),
+    )
+    channels = (LOCATION, SCALE) if null is None else (ODDS, SCALE)
+    model.use(terms, terms.design(None, se))
+    model.fit(channels, 7)
+    model.split()
+    model.fit((), 8)
+    model.fit(channels, 7)
     return model.log_likelihood

@@ -1,5 +1,6 @@
 """One way in which side information moves a prior: its location, its log variance or its null log odds."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +29,11 @@ class Channel:
     @property
     def is_used(self) -> bool:
         return bool(self._fitted.uses)
+
+    def copy(self) -> Channel:
+        other = copy.copy(self)
+        other._sweeps = self._sweeps.copy()
+        return other
 
     def shift(self, amount: float) -> None:
         self.values, self._shifted = self.values + amount, self._shifted + amount

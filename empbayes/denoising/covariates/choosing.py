@@ -14,7 +14,7 @@ from empbayes.denoising.covariates.noise_use import NoiseUse
 from empbayes.denoising.covariates.working_model import WorkingModel
 from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.family import PriorFamily
-from empbayes.denoising.normal_mixtures.spikes import MADE_UP, UNSEEN
+from empbayes.denoising.normal_mixtures.spikes import CLEAR, FILLED, MADE_UP, UNSEEN
 from empbayes.denoising.survey import Survey
 from empbayes.denoising.work import Work
 from empbayes.kernels.dataset import Dataset
@@ -63,7 +63,8 @@ class SideInformation:
         name = " and ".join(part for part, names in zip(PARTS, found.prior.trends.uses, strict=True) if names)
         if self._forced and found.prior.trends.uses_noise:
             return found, ()
-        if score.difference > score.error:
+        # Each term has earned its evidence, and only `plain` is scored on its own rows, so it loses a tie.
+        if score.difference > -score.error:
             return found, (Score(name, 0, 0, score.rows), score._replace(difference=-score.difference))
         return None, (Score(PLAIN, 0, 0, score.rows), score._replace(name=name))
 
@@ -115,7 +116,7 @@ class SideInformation:
         pushed = self._coordinates[0].best.conservative()
         null_trends, _, null_own = self._frames([pushed])
         null_prior = self._described(
-            ConditionalPrior(self._working_prior(pushed), null_trends, self._link, self._anchor(0))
+            ConditionalPrior(self._working_prior(pushed), null_trends, self._link, self._null_anchor())
         )
         if family.has_spike and isinstance(base, NormalMixturePrior):
             prior, own = self._coherent(prior, own, null_prior.at(null_own), pushed)
@@ -128,6 +129,13 @@ class SideInformation:
         assert self._survey.null is not None
         point = self._link.inverse(self._survey.null)
         return NormalMixturePrior([1], point, [0 if self._link.is_bound(point) else variance], self._link)
+
+    def _null_anchor(self) -> NormalMixturePrior:
+        """A point. Where the rows clearly show small effects beside it, those keep a share, as in a plain prior."""
+        model, point = self._coordinates[0].best, self._anchor(0)
+        if not model.anchored or model.anchor_variance <= CLEAR**2 * model.least:
+            return point
+        return with_more_spike(point, self._anchor(model.anchor_variance), FILLED / (1 - FILLED))
 
     def _working_prior(self, model: WorkingModel) -> NormalMixturePrior:
         """The working model's own tau, with faint wide normals that keep an outlier from being shrunk."""

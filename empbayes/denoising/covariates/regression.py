@@ -5,6 +5,8 @@ Gaussian belief propagation, so a sweep is linear in rows and levels. What each 
 learned from the other rows, so the leave-one-out fit comes free.
 """
 
+import copy
+
 import numpy as np
 
 from empbayes._base.arrays import Array, Index, Mask
@@ -32,6 +34,12 @@ class Sweeps:
         self._others = np.zeros((2, 1 + len(design.codes), len(weights)))  # each part's mean and variance
         self._lost = np.zeros(len(terms.curves))
         self._orders: dict[int, Index] = {}  # each curve's rows, from the largest value down
+
+    def copy(self) -> Sweeps:
+        """One that later sweeps of this one leave as it is."""
+        other = copy.copy(self)
+        other._others, other._lost = self._others.copy(), self._lost.copy()
+        return other
 
     @property
     def left_out(self) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from empbayes.denoising.covariates.learning import observed
 from empbayes.denoising.covariates.working_model import WorkingModel
 from empbayes.kernels.dataset import Dataset
 from empbayes.numerics.link import Link
+from empbayes.priors.terms import ONE_LEVEL
 
 LEVEL = 0.01
 FEWEST_ROWS, MOST_ROWS = 20, 4000
@@ -16,14 +17,14 @@ SHAPE_COORDINATES = 5  # with more, each is tested under one normal, which is qu
 
 
 def is_linked(data: Dataset, link: Link, device: torch.device) -> bool:
-    """Whether theta's mean or spread moves with log precision or its square, in any coordinate."""
+    """Whether theta's mean, spread or shape moves with log precision or its square, in any coordinate."""
     rows = np.flatnonzero(data.fitted)
     few = data.take(
         rows if len(rows) <= MOST_ROWS else np.random.default_rng(0).choice(rows, MOST_ROWS, False)
     )
     precisions, scores = few.precisions(), []
     varies = [
-        np.ptp(np.log(seen)) > 1e-6 if len(seen := p[np.isfinite(p)]) >= FEWEST_ROWS else False
+        np.ptp(np.log(seen)) > ONE_LEVEL if len(seen := p[np.isfinite(p)]) >= FEWEST_ROWS else False
         for p in precisions.T
     ]
     for (seen, own), x, tested in (

@@ -230,10 +230,20 @@ class WorkingModel:
         return scores, np.maximum(information, least)
 
     def plain_scores(self) -> list[tuple[Array, Array]]:
-        """`scores` for the location and for the scale."""
+        """`scores` for the location, for the scale and, in a mixture, for each normal's share."""
         found = self._pass()
         chances = self._posterior(found)
-        return [self.scores(index, found, chances) for index in (LOCATION, SCALE)]
+        pairs = [self.scores(index, found, chances) for index in (LOCATION, SCALE)]
+        for scores in chances - self.shares[:, None] * chances.sum(axis=0) if len(self.shares) > 1 else ():
+            pairs.append(
+                (
+                    scores,
+                    calibrated(
+                        scores, pairs[0][1] * np.mean(scores**2) / pairs[0][1].mean(), self.rows.weights
+                    ),
+                )
+            )
+        return pairs
 
     def step(self, index: int | None, reweighings: int = 1) -> float:
         """Improve the shape and one channel. Returns about the nats that the channel gained."""
@@ -250,19 +260,29 @@ class WorkingModel:
         return gain
 
     def fit(self, channels: tuple[int, ...], rounds: int) -> None:
-        before = -np.inf
+        """Scoring steps can overshoot, or lose a term that runs off to infinity, so the best round is kept."""
+        rows, before, best = len(self._centres), -np.inf, (-np.inf, self)
+        slack = 3 + 1e-3 * rows
         for turn in range(rounds):
             # A channel with no term is tried again only now and then.
             due = [index for index in channels if turn % 3 == 0 or self.channels[index].is_used]
-            gain = sum(map(self.step, due)) if due else self.step(None)
+            start, gain = self._copy(), self.step(due[0] if due else None)
             now = float(self.rows.weights @ self.log_marginal)
-            if gain + abs(now - before) < SETTLED * (1 + 1e-4 * len(self._centres)) and (
-                turn % 3 == 0 or not channels
-            ):
+            gain += sum(map(self.step, due[1:]))
+            best = max(best, (now, start), key=lambda pair: pair[0])
+            if gain + abs(now - before) < SETTLED * (1 + 1e-4 * rows) and (turn % 3 == 0 or not channels):
                 break
-            if now < before - 3 - 1e-3 * len(self._centres):  # the channels overshoot together
+            if now < before - slack:
                 self._pace = max(self._pace / 2, 0.2)
             before = now
+        if channels and self.log_likelihood < best[0] - slack:
+            vars(self).update(vars(best[1]), _pace=self._pace)
+
+    def _copy(self) -> WorkingModel:
+        model = copy.copy(self)
+        model.location, model.log_variance, model.log_odds = (each.copy() for each in self.channels)
+        model.channels, model._hints = (model.location, model.log_variance, model.log_odds), [None, None]
+        return model
 
     def split(self) -> None:
         """From one normal to four: three along the residuals, and a wide one."""
@@ -278,10 +298,8 @@ class WorkingModel:
 
     def conservative(self) -> WorkingModel:
         """The same effects, with a point for the anchor and as large a share for it as the rows allow."""
-        model = copy.copy(self)
-        model.location, model.log_variance, model.log_odds = map(copy.copy, self.channels)
-        model.channels = model.location, model.log_variance, model.log_odds
-        model._hints, model.anchored, model.anchor_variance = [None, None], True, 0.0
+        model = self._copy()
+        model.anchored, model.anchor_variance = True, 0.0
         model._pseudo_count = null_pseudo_count(self.rows.weights.sum())
         if not self.anchored:
             model.log_odds.shift(-2.0)

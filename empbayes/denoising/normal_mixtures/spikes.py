@@ -98,6 +98,8 @@ def spiked_mixture(survey: Survey) -> tuple[Components, float]:
         pointed, fits = fit_mixtures(survey, points), fit_mixtures(survey, points[:0])
         odds = logsumexp([fit.evidence for fit in pointed]) - logsumexp([fit.evidence for fit in fits])
         spiked, share = blended(survey, pointed)[0], SPIKED_SHARE * expit(odds)
+        if share * spiked.weights[: len(points)].sum() * survey.count < 1:
+            return smooth, 0.0  # points that hold not even one row would only cost the prior its density
     else:
         spiked, share, least = _near_the_null(survey), SPIKED_SHARE, _least_variance(survey)
         # The spike would narrow the intervals of small effects, so the normals beside it make up for that.

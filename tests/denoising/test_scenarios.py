@@ -1,0 +1,18 @@
+"""A quick form of the random studies: each kind must keep its promises on a few draws."""
+
+import numpy as np
+import pytest
+from scenarios import KINDS, figures
+
+SLOW = "link_and_df", "covariate_and_df", "covariate_and_laplace", "covariate_and_rare_events"
+MANY_COORDINATES = ("covariate_and_vectors",)  # their sign figures come from each coordinate alone
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_kind_of_study_keeps_its_promises(name):
+    runs = [figures(name, seed) for seed in range(1 if name in SLOW else 2)]
+    coverage, error, calls, false, incoherent = (np.array([run[key] for run in runs]) for key in runs[0])
+    assert coverage.mean() > 0.85
+    assert error.max() < 1
+    assert false.sum() <= 0.1 * calls.sum() + np.sqrt(calls.sum())
+    assert name in MANY_COORDINATES or not incoherent.any()
