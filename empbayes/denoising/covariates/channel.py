@@ -30,9 +30,10 @@ class Channel:
     def is_used(self) -> bool:
         return bool(self._fitted.uses)
 
-    def copy(self) -> Channel:
+    def arrived(self) -> Channel:
+        """A copy whose values are those of its regression, which shortened steps lag behind."""
         other = copy.copy(self)
-        other._sweeps = self._sweeps.copy()
+        other._sweeps, other.values = self._sweeps.copy(), self.result()[1][0]
         return other
 
     def shift(self, amount: float) -> None:

@@ -131,7 +131,7 @@ class SideInformation:
         return NormalMixturePrior([1], point, [0 if self._link.is_bound(point) else variance], self._link)
 
     def _null_anchor(self) -> NormalMixturePrior:
-        """A point. Where the rows clearly show small effects beside it, those keep a share, as in a plain prior."""
+        """A point. Small effects that the rows clearly show beside it keep a share, as in a plain prior."""
         model, point = self._coordinates[0].best, self._anchor(0)
         if not model.anchored or model.anchor_variance <= CLEAR**2 * model.least:
             return point

@@ -25,7 +25,7 @@ from empbayes.priors.terms import NOISE, Curve, Design, Terms, encodings
 MOST_ROWS, ROWS_A_LEVEL = 30_000, 100
 TELLING = 3.5  # a row this many spreads from the middle is always in the sample
 FEWEST_FOR_A_SHAPE = 50
-ANCHOR_CREDIT = 3.0  # nats; where the rows cannot tell, the model that can keep exact nulls is the safer
+ANCHOR_CREDIT = 3.0  # nats, at most
 
 
 class Coordinate(NamedTuple):
@@ -120,7 +120,8 @@ def _started(
 
 
 def _credited(model: WorkingModel) -> float:
-    return model.log_likelihood + ANCHOR_CREDIT * model.anchored
+    """Where the rows cannot tell, an anchor is the safer if it holds many of them, and else a needless risk."""
+    return model.log_likelihood + ANCHOR_CREDIT * model.anchored * min(4 * model.null_share - 1, 1)
 
 
 def _refined(model: WorkingModel, dimension: int) -> WorkingModel:

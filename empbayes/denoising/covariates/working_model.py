@@ -102,6 +102,10 @@ class WorkingModel:
         return any(channel.is_used for channel in self.channels)
 
     @property
+    def null_share(self) -> float:
+        return float(np.average(expit(self.log_odds.values), weights=self.rows.weights)) * self.anchored
+
+    @property
     def spread(self) -> float:
         """The sd of the final tau. On a logarithm or logit it is theta's own, as the families expect."""
         return self.unit * float(self._frame()[1].mean()) if self.rows.link.bounded[0] else 1.0
@@ -260,27 +264,34 @@ class WorkingModel:
         return gain
 
     def fit(self, channels: tuple[int, ...], rounds: int) -> None:
-        """Scoring steps can overshoot, or lose a term that runs off to infinity, so the best round is kept."""
+        """Steps can overshoot, or lose a term that runs off to infinity, so the best round is kept."""
         rows, before, best = len(self._centres), -np.inf, (-np.inf, self)
         slack = 3 + 1e-3 * rows
         for turn in range(rounds):
             # A channel with no term is tried again only now and then.
             due = [index for index in channels if turn % 3 == 0 or self.channels[index].is_used]
-            start, gain = self._copy(), self.step(due[0] if due else None)
+            was = [channel.values for channel in self.channels]
+            start, gain = self._arrived(), self.step(due[0] if due else None)
             now = float(self.rows.weights @ self.log_marginal)
             gain += sum(map(self.step, due[1:]))
-            best = max(best, (now, start), key=lambda pair: pair[0])
+            if channels and turn:
+                lags = any(
+                    np.abs(a.values - b).max() > 0.05 for a, b in zip(start.channels, was, strict=True)
+                )
+                best = max(best, (start.log_likelihood if lags else now, start), key=lambda pair: pair[0])
             if gain + abs(now - before) < SETTLED * (1 + 1e-4 * rows) and (turn % 3 == 0 or not channels):
                 break
             if now < before - slack:
                 self._pace = max(self._pace / 2, 0.2)
             before = now
-        if channels and self.log_likelihood < best[0] - slack:
-            vars(self).update(vars(best[1]), _pace=self._pace)
+        if channels and (last := self._arrived()).is_used | best[1].is_used:
+            vars(self).update(
+                vars(last if last.log_likelihood > best[0] - slack else best[1]), _pace=self._pace
+            )
 
-    def _copy(self) -> WorkingModel:
+    def _arrived(self) -> WorkingModel:
         model = copy.copy(self)
-        model.location, model.log_variance, model.log_odds = (each.copy() for each in self.channels)
+        model.location, model.log_variance, model.log_odds = (each.arrived() for each in self.channels)
         model.channels, model._hints = (model.location, model.log_variance, model.log_odds), [None, None]
         return model
 
@@ -298,7 +309,7 @@ class WorkingModel:
 
     def conservative(self) -> WorkingModel:
         """The same effects, with a point for the anchor and as large a share for it as the rows allow."""
-        model = self._copy()
+        model = self._arrived()
         model.anchored, model.anchor_variance = True, 0.0
         model._pseudo_count = null_pseudo_count(self.rows.weights.sum())
         if not self.anchored:
