@@ -30,6 +30,9 @@ STEPS = np.inf, 1.0, 1.5  # the longest that each channel takes
 SETTLED = 0.3  # nats; fitting stops when a round gains less
 PUSHES = 12  # steps toward the conservative model
 MOST_GIVEN_UP, EASING = 10.0, 0.7  # nats; a null share that costs more is ruled out, so the push eases
+# A curve cannot fit exactly, so each row's location is taken to be off by this many scales. Otherwise, under
+# sharp residuals, the most precise rows would bend the whole curve to suit themselves.
+MISFIT = 0.5
 OUTLIER = -12.0  # under one normal, a row's log marginal relative to its likelihood's peak is at least this
 WIDEST_ANCHOR = 0.5  # sd, in typical errors; anything wider is for the part that moves
 WIDEST_BOUNDED = 3.0  # sd; wider normals on a logarithm have huge means
@@ -254,7 +257,7 @@ class WorkingModel:
         found = self._pass()
         chances, gain = self._posterior(found), 0.0
         if index is not None:
-            included = self.location.unsure if index == LOCATION else 0.0
+            included = self.location.unsure - MISFIT**2 * self._frame()[0] if index == LOCATION else 0.0
             gain = self.channels[index].update(*self.scores(index, found, chances), included, self._pace)
         # Until the location has settled, the residuals that the scores describe are out of date.
         if index != LOCATION or gain < 0.02 * self.rows.weights.sum():
