@@ -42,7 +42,7 @@ class Channel:
     def update(self, scores: Array, information: Array, included: Array | float, pace: float) -> float:
         """Take a share `pace` of a step, and return about the nats that it gains.
 
-        `included` is taken off each row's variance, 1 / information, which holds the channel's own uncertainty.
+        `included` is taken off each row's variance, 1 / information, as the channel's own uncertainty is.
         """
         weights = self._weights * information
         responses = self.values + scores / information - self._weights @ scores / weights.sum()

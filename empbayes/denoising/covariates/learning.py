@@ -120,7 +120,7 @@ def _started(
 
 
 def _credited(model: WorkingModel) -> float:
-    """Where the rows cannot tell, an anchor is the safer if it holds many of them, and else a needless risk."""
+    """Where the rows cannot tell, an anchor is safer if it holds many of them, and else a needless risk."""
     return model.log_likelihood + ANCHOR_CREDIT * model.anchored * min(4 * model.null_share - 1, 1)
 
 
