@@ -53,7 +53,7 @@ CASES = {name: {"kernel": name, **rows} for name, rows in KERNELS.items()} | {
 SIDE_INFORMATION = {
     "location": {**normal(), "covariates": Y.round()},
     "estimated errors": {**normal(), "df": 8, "covariates": Y.round()},
-    "bounded": {**normal(), "bounds": (0, None), "covariates": Y.round()},
+    "bounded": {**normal(), "bounds": (-3, None), "null": None, "covariates": Y.round()},
     "counts": {"kernel": "poisson", "y": COUNTS, "covariates": np.arange(ROWS) % 2},
 }
 SOLVERS = [

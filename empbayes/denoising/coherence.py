@@ -1,7 +1,7 @@
 """Keep intervals and sign figures, which come from two priors, from contradicting each other.
 
 A row whose sign is in doubt should have the null inside its 95% interval. Where some do not, the intervals'
-prior gets the least further weight on its spike that brings that about.
+prior gets the least further weight beside the null that brings that about.
 """
 
 from dataclasses import replace
@@ -32,7 +32,14 @@ def _conflicts(
     return rows, sides[:, rows]
 
 
-def added_spike(posteriors: UnderPrior, nulls: UnderPrior, spike: Prior, null: Array, shares: Array) -> float:
+def added_spike(
+    posteriors: UnderPrior,
+    nulls: UnderPrior,
+    spike: Prior,
+    null: Array,
+    shares: Array,
+    most: float = MOST_ADDED,
+) -> float:
     """The least e for which prior + e × shares × spike, with a share for each row, agrees with `nulls`."""
     rows, sides = _conflicts(posteriors, nulls, null)
     if not len(rows):
@@ -48,7 +55,7 @@ def added_spike(posteriors: UnderPrior, nulls: UnderPrior, spike: Prior, null: A
         * np.exp((spiked.log_marginal() - main.log_marginal()).clip(-100, 100))
         * (own - FAR_SIDE)
     )
-    return float(min(((FAR_SIDE - far) / np.maximum(gains, 1e-100)).max(), MOST_ADDED / shares.mean()))
+    return float(min(((FAR_SIDE - far) / np.maximum(gains, 1e-100)).max(), most))
 
 
 def with_more_spike(prior: NormalMixturePrior, spike: NormalMixturePrior, added: float) -> NormalMixturePrior:

@@ -242,4 +242,5 @@ def test_yeast_beside_ashr(data, name):
         loss(m, table.held_out_log_fc) - loss(table.held_out_se, 0) for m in (post.mean, table.ashr_mean)
     )
     assert ours < 1.03 * theirs
+    assert not (excludes_zero(post, 0.95) & (post.lfsr > 0.25)).any()
     assert (post.svalue <= 0.05).sum() > 0.9 * (table.ashr_svalue <= 0.05).sum()

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scenarios import KINDS, figures
 
-SLOW = "link_and_df", "covariate_and_df", "covariate_and_laplace", "covariate_and_rare_events"
+BY_QUADRATURE = "df", "laplace", "events", "zeros", "skew", "bound", "bounds", "trials"  # slow, so drawn once
 MANY_COORDINATES = ("covariate_and_vectors",)  # their sign figures come from each coordinate alone
 
 
 @pytest.mark.parametrize("name", KINDS)
 def test_a_kind_of_study_keeps_its_promises(name):
-    runs = [figures(name, seed) for seed in range(1 if name in SLOW else 2)]
+    runs = [figures(name, seed) for seed in range(1 if name.endswith(BY_QUADRATURE) else 2)]
     coverage, error, calls, false, incoherent = (np.array([run[key] for run in runs]) for key in runs[0])
     assert coverage.mean() > 0.85
     assert error.max() < 1

@@ -320,7 +320,7 @@ def test_wrong_content_under_a_right_checksum_raises_only_input_error(path, file
 
 
 def test_deep_nesting_is_refused(path):
-    document, numbers = parts(SAVED / "v1" / "given.ebm")
+    document, numbers = parts(SAVED / f"v{container.VERSION}" / "given.ebm")
     for _ in range(50):
         document["content"] = json.loads(json.dumps(document["content"] | {"base": document["content"]}))
     container.write(path, document, [numbers])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from empbayes._base.arrays import Array
-from empbayes.denoising.coherence import added_spike, with_more_spike
+from empbayes.denoising.coherence import MOST_ADDED, added_spike, with_more_spike
 from empbayes.denoising.covariates.effects import Effects, effects_of
 from empbayes.denoising.covariates.learning import fit_coordinates, sample
 from empbayes.denoising.covariates.noise_use import NoiseUse
@@ -24,6 +24,7 @@ from empbayes.priors.conditional import ConditionalPrior
 from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.priors.posteriors import UnderPrior
 from empbayes.priors.shifted import ShiftedPrior
+from empbayes.priors.terms import NOISE
 from empbayes.priors.trend import PARTS, Trends
 
 PLAIN = "one prior for all"
@@ -47,6 +48,15 @@ class SideInformation:
         self._link, self._forced = survey.link, use_noise is NoiseUse.FORCED
         self._rows, self._sample = sample(data, self._link, work)
         self._coordinates = fit_coordinates(self._sample, self._link, survey.null, use_noise, work, copies)
+        self._for_signs = self._coordinates[0].best
+        if (
+            use_noise is NoiseUse.SCALE_ONLY
+            and survey.dimension == 1
+            and NOISE in self._for_signs.result()[0].uses[1]
+        ):
+            self._for_signs = fit_coordinates(
+                self._sample, self._link, survey.null, NoiseUse.NEVER, work, copies
+            )[0].best
 
     def effects(self) -> Effects:
         names = self._data.kernel.theta_names or self._data.labels.columns or range(len(self._coordinates))
@@ -113,7 +123,7 @@ class SideInformation:
         choice = "; ".join([choice, *uses])
         if self._survey.null is None or self._survey.dimension > 1:
             return Conditioned(prior, None, (prior.at(own), None), choice, scores)
-        pushed = self._coordinates[0].best.conservative()
+        pushed = self._for_signs.conservative()
         null_trends, _, null_own = self._frames([pushed])
         null_prior = self._described(
             ConditionalPrior(self._working_prior(pushed), null_trends, self._link, self._null_anchor())
@@ -132,7 +142,7 @@ class SideInformation:
 
     def _null_anchor(self) -> NormalMixturePrior:
         """A point. Small effects that the rows clearly show beside it keep a share, as in a plain prior."""
-        model, point = self._coordinates[0].best, self._anchor(0)
+        model, point = self._for_signs, self._anchor(0)
         if not model.anchored or model.anchor_variance <= CLEAR**2 * model.least:
             return point
         return with_more_spike(point, self._anchor(model.anchor_variance), FILLED / (1 - FILLED))
@@ -184,23 +194,38 @@ class SideInformation:
         )
 
     def _coherent(
-        self, prior: ConditionalPrior, own: Array, null_prior: Prior, pushed: WorkingModel
+        self, prior: ConditionalPrior, own: Array, null_prior: ShiftedPrior, pushed: WorkingModel
     ) -> tuple[ConditionalPrior, Array]:
-        """Add to the anchor, or make one of, the spike that the sign figures call for."""
-        assert self._survey.null is not None
-        spike, rows, trend = self._anchor(UNSEEN**2 * pushed.least), self._rows, prior.trends.each[0]
-        main = prior.at(own)
-        shares = np.broadcast_to(main.null_share if prior.anchor else 1.0, main.rows)[rows]
-        posteriors, nulls = (
-            UnderPrior(each.part(rows), self._sample, self._work.device) for each in (main, null_prior)
-        )
-        if not (added := added_spike(posteriors, nulls, spike, self._survey.null, shares)):
+        """Raise the anchor's odds toward the null prior's, then add the spike that signs still call for."""
+        assert null_prior.anchor is not None
+        if prior.anchor is not None:
+            room = max(float(np.expm1(np.median(null_prior.anchor.log_odds - own[2, :, 0]))), 0)
+            added = self._needed(prior.at(own), null_prior, prior.anchor, room)
+            prior, own = self._with_anchor(prior, own, prior.anchor, math.log1p(added))
+        spike, main = self._anchor(UNSEEN**2 * pushed.least), prior.at(own)
+        most = MOST_ADDED / (main.null_share.mean() if main.anchor else 1)
+        if not (added := self._needed(main, null_prior, spike, most)):
             return prior, own
-        anchor = spike if prior.anchor is None else with_more_spike(prior.anchor, spike, added)
-        shift = math.log(added) if prior.anchor is None else math.log1p(added)
-        trends = replace(prior.trends, each=(trend.with_odds_shifted(shift),))
-        own = own + np.array([0, 0, shift])[:, None, None]
-        return self._described(ConditionalPrior(prior.base, trends, self._link, anchor)), own
+        if prior.anchor is None:
+            return self._with_anchor(prior, own, spike, math.log(added))
+        return self._with_anchor(prior, own, with_more_spike(prior.anchor, spike, added), math.log1p(added))
+
+    def _needed(self, main: ShiftedPrior, null_prior: Prior, part: Prior, most: float) -> float:
+        """How much of `part` to add, as a multiple of each row's anchor or else of its whole prior."""
+        assert self._survey.null is not None
+        shares = np.broadcast_to(main.null_share if main.anchor else 1.0, main.rows)[self._rows]
+        posteriors, nulls = (
+            UnderPrior(each.part(self._rows), self._sample, self._work.device) for each in (main, null_prior)
+        )
+        return added_spike(posteriors, nulls, part, self._survey.null, shares, most)
+
+    def _with_anchor(
+        self, prior: ConditionalPrior, own: Array, anchor: NormalMixturePrior, shift: float
+    ) -> tuple[ConditionalPrior, Array]:
+        """With another anchor, and its log odds shifted."""
+        trends = replace(prior.trends, each=(prior.trends.each[0].with_odds_shifted(shift),))
+        moved = own + np.array([0, 0, shift])[:, None, None]
+        return self._described(ConditionalPrior(prior.base, trends, self._link, anchor)), moved
 
 
 def _listed(names: tuple[str, ...]) -> str:

@@ -112,8 +112,8 @@ def _started(
     bar.tick()
     model = WorkingModel(rows, null, ODDS in order)
     model.use(terms, design, use)
-    if model.anchored:
-        model.fit((), 4)
+    if model.anchored or rows.link.bounded[0]:
+        model.fit((), 12 if rows.link.bounded[0] else 4)  # for rare events, the level starts far too high
         model.fit(order[:1], 5)
     model.fit(order, 7)
     return model

@@ -14,7 +14,7 @@ import torch
 from scipy.special import expit, log_expit
 
 from empbayes._base.arrays import Array
-from empbayes.denoising.covariates.channel import Channel, calibrated
+from empbayes.denoising.covariates.channel import Channel, calibrated, projected
 from empbayes.denoising.covariates.noise_use import NoiseUse
 from empbayes.denoising.covariates.regression import Sweeps
 from empbayes.denoising.normal_mixtures.spikes import least_variance, null_pseudo_count
@@ -26,7 +26,10 @@ from empbayes.priors.trend import MOST_LOG_ODDS, Trend
 LOCATION, SCALE, ODDS = range(3)  # the channels
 # Nats that a term must gain. A false slope in the scale or the odds does more harm than one in the location.
 TOLLS = 1.5, 3.0, 3.0
-STEPS = np.inf, 1.0, 1.5  # the longest that each channel takes
+STEPS, LONGEST_BOUNDED = (
+    (1.0, 1.5),
+    1.5,
+)  # the longest steps: in the scale and the odds, and in a log or logit
 SETTLED = 0.3  # nats; fitting stops when a round gains less
 PUSHES = 12  # steps toward the conservative model
 MOST_GIVEN_UP, EASING = 10.0, 0.7  # nats; a null share that costs more is ruled out, so the push eases
@@ -35,6 +38,7 @@ MOST_GIVEN_UP, EASING = 10.0, 0.7  # nats; a null share that costs more is ruled
 MISFIT = 0.5
 OUTLIER = -12.0  # under one normal, a row's log marginal relative to its likelihood's peak is at least this
 WIDEST_ANCHOR = 0.5  # sd, in typical errors; anything wider is for the part that moves
+LEAST_INFORMATION = 5.0  # in a log variance; rare events have less, and a trend in it would be noise
 WIDEST_BOUNDED = 3.0  # sd; wider normals on a logarithm have huge means
 
 
@@ -92,8 +96,10 @@ class WorkingModel:
         """Set the side information."""
         self.terms, (_, _, weights, own) = terms, self.rows
 
+        steps = (LONGEST_BOUNDED / self.unit if self.rows.link.bounded[0] else np.inf, *STEPS)
+
         def channel(index: int, design: Design, forced: bool = False) -> Channel:
-            return Channel(Sweeps(terms, design, weights, own, TOLLS[index], forced), weights, STEPS[index])
+            return Channel(Sweeps(terms, design, weights, own, TOLLS[index], forced), weights, steps[index])
 
         guarded = terms.without_noise(design) if noise is NoiseUse.SCALE_ONLY else design
         self.location = channel(LOCATION, guarded, noise is NoiseUse.FORCED)
@@ -227,6 +233,11 @@ class WorkingModel:
             each = self.means[:, None] * slopes + self.variances[:, None] * (slopes**2 - curvatures)
             part = variance / scale**2
             scores, guess = (own * each).sum(axis=0) * part / 2, (1 - null) * (seen * part) ** 2 / 2
+            # On a logarithm a wider prior has a higher mean, which is for the location to fit.
+            if self.rows.link.bounded[0] and self.location.is_used:
+                scores = projected(scores, (own * slopes).sum(axis=0), self.location.values, weights)
+            if self.rows.link.bounded[0] and weights @ guess < LEAST_INFORMATION:
+                scores = 0 * scores
         else:
             scores, guess = chances[0] - null * chances.sum(axis=0), null * (1 - null) * seen
         information = calibrated(scores, guess, weights)
