@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from empbayes.solver import PerRow as PerRow
     from empbayes.solver import Problem as Problem
     from empbayes.solver import State as State
+    from empbayes.units.shared import Shared as Shared
 
 _NAMES = {
     "_base.errors": "ConvergenceError InputError",
@@ -55,6 +56,7 @@ _NAMES = {
     "kernels": "Kernel",
     "priors": "Prior DiscretePrior NormalMixturePrior FactorMixturePrior ProductPrior "
     "ShiftedPrior ConditionalPrior",
+    "units.shared": "Shared",
     "solver": "AtomStrategy Iterate Objective Passes Peaks PerRow Problem State",
     "fitting": "Fit MixingModel fit",
     "denoising": "Posterior PosteriorModel PriorFamily Survey denoise",

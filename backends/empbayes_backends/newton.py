@@ -59,7 +59,7 @@ class Newton(eb.MixingModel):
             return None
         if len(iterate.prior) > len(state.prior) + 0.25 * len(new.gaps):
             return Damped(iterate.prior, state.damping)
-        movable = self.atoms.free and problem.smooth
+        movable = self.atoms.free and problem.movable
         iterate = _against_walls(problem, iterate) if movable else iterate
         if movable and state.idle == 0 and len(iterate.prior) >= MANY_ATOMS:
             new = _apart(new, iterate.prior.points, problem.unit)

@@ -117,12 +117,12 @@ def _column(name: str, given: Any) -> Column:
 
 def _group(name: str, cells: list[Any]) -> Column:
     positions: dict[str, int] = {}
-    labels = (cell if isinstance(cell, str) else _label(cell) for cell in cells)
+    labels = (cell if isinstance(cell, str) else label_of(cell) for cell in cells)
     codes = [positions.setdefault(label, len(positions)) for label in labels]
     return Column(name, np.array(codes, np.float64), tuple(positions))
 
 
-def _label(cell: Any) -> str:
+def label_of(cell: Any) -> str:
     if cell is None or type(cell).__name__ == "NAType" or cell != cell:
         return MISSING
     # A missing value turns a column of whole numbers into floats, which must still name the same groups.

@@ -33,6 +33,11 @@ def from_frame(y: Any, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any
     return y, given
 
 
+def columns_of(data: Any) -> list[Any]:
+    """The names of a table's columns, or none if it is no table."""
+    return list(data if isinstance(data, Mapping) else getattr(data, "columns", ()))
+
+
 def named_columns(data: Any, arguments: Mapping[str, Any]) -> list[str]:
     """The columns of `data` that the arguments name."""
     _check_table(data)
@@ -78,7 +83,7 @@ def _check_table(data: Any) -> None:
 
 
 def _present(data: Any, argument: str, value: Any) -> list[str]:
-    names, present = names_in(value), list(data if isinstance(data, Mapping) else data.columns)
+    names, present = names_in(value), columns_of(data)
     for name in names:
         if name not in present:
             raise InputError(f"{argument}: {unknown('column', name, map(str, present), 'Columns')}")

@@ -18,6 +18,7 @@ class Rows:
     weights: Array
     known: Array | None = None  # (rows, d): theta where a user's row has it without error, else NaN
     located: tuple[Array, Array] | None = None  # the centres and widths, once a fit has found them
+    curvatures: Array | None = None  # (rows, d, d): the information at the centres, if a search found those
 
     def __len__(self) -> int:
         return len(self.y)
@@ -30,14 +31,15 @@ class Rows:
 
     @property
     def widths(self) -> Array:
-        """The width of each row's likelihood there, (rows or 1, d)."""
+        """The width of each row's likelihood there, along each axis with the others held, (rows or 1, d)."""
         assert self.located is not None
         return self.located[1]
 
     def take(self, index: Index | Mask | slice) -> Rows:
         columns = {name: take(values, index, len(self)) for name, values in self.columns.items()}
         located = self.located and (self.centres[index], take(self.widths, index, len(self)))
-        return Rows(self.y[index], columns, self.weights[index], None, located)
+        curvatures = None if self.curvatures is None else self.curvatures[index]
+        return Rows(self.y[index], columns, self.weights[index], None, located, curvatures)
 
     def averaged(self, labels: Index) -> Rows:
         """One row for each label 0, 1, ...: its rows' weighted mean, with their total weight."""
@@ -71,7 +73,10 @@ def joined(parts: Sequence[Rows]) -> Rows:
     located = None
     if all(part.located for part in parts):
         located = stacked([part.centres for part in parts]), shared(stacked([part.widths for part in parts]))
-    return Rows(stacked([p.y for p in parts]), columns, stacked([p.weights for p in parts]), None, located)
+    found = [part.curvatures for part in parts if part.curvatures is not None]
+    curvatures = stacked(found) if len(found) == len(parts) else None
+    y, weights = stacked([part.y for part in parts]), stacked([part.weights for part in parts])
+    return Rows(y, columns, weights, None, located, curvatures)
 
 
 def _unit(column: Array) -> Array:

@@ -1,7 +1,8 @@
 """`eb.denoise`: one call from rows to their posteriors."""
 
 import math
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from empbayes.data.frames import from_frame
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.learned import given
-from empbayes.denoising.learning import Request, learn
+from empbayes.denoising.learning import Request, learn, learn_units
+from empbayes.denoising.long_tables import with_shared
 from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.work import Work
 from empbayes.fitting import Fit
@@ -24,6 +26,7 @@ from empbayes.kernels.dataset import Dataset
 from empbayes.numerics import Box
 from empbayes.priors import Prior
 from empbayes.solver.settings import Settings
+from empbayes.units.model import UnitModel, is_long
 
 KEYWORDS = (
     "kernel",
@@ -63,7 +66,7 @@ def denoise(
     Parameters
     ----------
     y, data, kernel, weights, bounds, seed, progress
-        As for `eb.fit`.
+        As for `eb.fit`. So are a formula in the place of y, `unit` and `shared`, for a long table.
     prior : name, dict or Prior, default "auto"
         A family, such as "auto", "smooth", "normal" or "clusters", or a prior to use as it is.
     null : number, None, "auto" or "empirical", default "auto"
@@ -100,12 +103,31 @@ def denoise(
     prior = prior.prior if isinstance(prior, Fit) else prior
     family = prior if isinstance(prior, Prior | PriorFamily) else registry.build("prior", prior)
     empirical = isinstance(null, str) and null == "empirical"
+    if not isinstance(use_noise, bool | np.bool_ | None):
+        raise InputError(f"use_noise must be True, False or None; got {use_noise!r}.")
+    forced = None if use_noise is None else bool(use_noise)
+    if isinstance(family, Prior) and (bounds is not None or use_noise is not None):
+        name = "use_noise shapes" if bounds is None else "bounds shape"
+        raise InputError(f"{name} a prior as it is learned. A given prior has its own.")
+    if is_long(kernel, y, columns):
+        if empirical:
+            raise InputError('null="empirical" needs one z-score for each row, which units do not have.')
+        with single_threaded_libraries(threads, device), _working(settings, progress) as work:
+            arguments = {**columns, "weights": weights, "covariates": covariates}
+            units, data = UnitModel.learn(kernel, y, arguments, KEYWORDS)
+            box = _box(bounds, data)
+            units, data = with_shared(units, data, box, family, work)
+            additive = (
+                units.observation.is_location and not data.theta_shape and box.holds(np.zeros((1, 1)))[0]
+            )
+            null = 0.0 if isinstance(null, str) and null == "auto" and additive else null
+            if isinstance(family, Prior):
+                return given(family, Reader(kernel), data, box, null, settings, units)
+            return learn_units(Request(family, box, null, forced, settings), units, data, work)
     y, columns = from_frame(y, {**columns, "weights": weights, "covariates": covariates})
     weights, covariates = columns.pop("weights"), columns.pop("covariates")
     if isinstance(covariates, str):
         raise InputError(f'covariates is the text "{covariates}". Give data= too, or a value for each row.')
-    if not isinstance(use_noise, bool | np.bool_ | None):
-        raise InputError(f"use_noise must be True, False or None; got {use_noise!r}.")
     columns["covariates"] = covariates
 
     def read(reader: Reader) -> Dataset:
@@ -121,14 +143,19 @@ def denoise(
         ):
             reader = family.reader
         data = read(reader)
-        dimension = math.prod(data.theta_shape)
-        box = Box.check(bounds, dimension).within(data.kernel.theta_box(dimension))
+        box = _box(bounds, data)
         if isinstance(family, Prior):
-            if bounds is not None or use_noise is not None:
-                name = "use_noise shapes" if bounds is None else "bounds shape"
-                raise InputError(f"{name} a prior as it is learned. A given prior has its own.")
             return given(family, reader, data, box, null, settings)
-        with closing(Bar(progress, "Learning the prior: step {n}, {elapsed}")) as bar:
-            work = Work(torch.device(device), np.random.default_rng(seed), bar)
-            request = Request(family, box, null, None if use_noise is None else bool(use_noise), settings)
-            return learn(request, reader, data, read, work)
+        with _working(settings, progress) as work:
+            return learn(Request(family, box, null, forced, settings), reader, data, read, work)
+
+
+def _box(bounds: Any, data: Dataset) -> Box:
+    dimension = math.prod(data.theta_shape)
+    return Box.check(bounds, dimension).within(data.kernel.theta_box(dimension))
+
+
+@contextmanager
+def _working(settings: Settings, progress: bool) -> Iterator[Work]:
+    with closing(Bar(progress, "Learning the prior: step {n}, {elapsed}")) as bar:
+        yield Work(torch.device(settings.device), np.random.default_rng(settings.seed), bar)

@@ -12,6 +12,7 @@ from empbayes.registry.kinds import Part
 class PriorFamily(Part, ABC):
     part_kind = "prior"
     tries_noise = False  # whether, unasked, its prior may come to depend on the noise level
+    is_one_normal = False  # whether shared parameters are to be learned under one normal, and not mixtures
     has_spike = False  # whether it keeps a share near the null, which side information may then move
 
     @abstractmethod

@@ -11,11 +11,12 @@ import torch
 
 from empbayes._base.arrays import Array, as_floats
 from empbayes._base.errors import InputError, unknown
+from empbayes.data.effects import Effects
 from empbayes.data.frames import from_frame
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.covariates.bands import Bands
-from empbayes.denoising.covariates.effects import Effects
 from empbayes.denoising.cross_validation import Score
+from empbayes.denoising.long_tables import added_covariances
 from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.signs import Signs
@@ -25,6 +26,7 @@ from empbayes.numerics import Box
 from empbayes.priors import ConditionalPrior, Prior
 from empbayes.priors.posteriors import Posteriors, UnderPrior
 from empbayes.solver.settings import Settings
+from empbayes.units.model import UnitModel
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Learned:
     bands: Bands | None = None  # more null priors, which only saved models have
     threads: int | None = None
     effects: Effects = field(default_factory=Effects)
+    unit_model: UnitModel | None = None  # for a long table
 
     @property
     def null_priors(self) -> tuple[Prior, ...] | None:
@@ -57,7 +60,8 @@ class Learned:
     def posterior(self, data: Dataset, own: Prior | None = None, own_null: Prior | None = None) -> Posterior:
         """The posteriors of some rows. The last two are the leave-one-out priors of the fitted rows."""
         prior = self.prior.for_data(data) if own is None else own
-        posteriors = UnderPrior(prior, data, self.device, self.threads)
+        added = self.unit_model and added_covariances(self.unit_model, prior, data, self.device, self.threads)
+        posteriors = UnderPrior(prior, data, self.device, self.threads, added)
         if self.null is None:
             return Posterior(self, data, posteriors, None)
         if self.nulls is None:
@@ -119,8 +123,18 @@ def under(prior: Prior, y: Any, kernel: Any, null: Any, device: Any, columns: di
     return given(prior, reader, data, box, null, Settings(device=device))
 
 
-def given(prior: Prior, reader: Reader, data: Dataset, box: Box, null: Any, settings: Settings) -> Posterior:
+def given(
+    prior: Prior,
+    reader: Reader,
+    data: Dataset,
+    box: Box,
+    null: Any,
+    settings: Settings,
+    units: UnitModel | None = None,
+) -> Posterior:
     value, exact = read_null(null, data, box, bool(data.kernel.is_location or prior.is_location), reader)
     device = torch.device(settings.device)
-    learned = Learned(reader, prior, "as given", value, None, device, exact, threads=settings.threads)
+    learned = Learned(
+        reader, prior, "as given", value, None, device, exact, threads=settings.threads, unit_model=units
+    )
     return learned.posterior(data)

@@ -9,11 +9,11 @@ import numpy as np
 from empbayes import registry
 from empbayes._base.arrays import refuse
 from empbayes._base.errors import InputError
+from empbayes.data.effects import Effects
 from empbayes.denoising.coherence import coherent
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.corrections.weighing import Weighed, has_stated_errors, weighed
 from empbayes.denoising.covariates.choosing import SideInformation
-from empbayes.denoising.covariates.effects import Effects
 from empbayes.denoising.covariates.noise_use import NoiseUse
 from empbayes.denoising.covariates.score_test import is_linked
 from empbayes.denoising.family import PriorFamily
@@ -30,6 +30,7 @@ from empbayes.numerics.box import Box
 from empbayes.numerics.link import Link
 from empbayes.priors.base import Prior
 from empbayes.solver.settings import Settings
+from empbayes.units.model import UnitModel
 
 MOST_WEIGHT = 1e15  # past it, rounding in the total log-likelihood would choose the prior
 FEWEST_FOR_SIDE_INFORMATION = 10  # rows; three if the noise level is asked for
@@ -81,6 +82,23 @@ def learn(
         use_noise = NoiseUse.SCALE_ONLY if reader.variance_trends else NoiseUse.TRIED
     learned, own = _learned(request, reader, rows, use_noise, work)
     return learned.posterior(data, *own)
+
+
+def learn_units(request: Request, units: UnitModel, data: Dataset, work: Work) -> Posterior:
+    """For a long table, whose shared parameters have been learned."""
+    if request.use_noise:
+        raise InputError(
+            "use_noise=True needs one column of precision for each row, which units do not have."
+        )
+    learned, own = _learned(request, Reader(units.kernel), Weighed(data), NoiseUse.NEVER, work)
+
+    def described(prior: Prior) -> Prior:
+        return prior.learned_under(units.observation, None, bool(units.observation.is_location))
+
+    nulls = learned.null_priors and tuple(map(described, learned.null_priors))
+    return replace(learned, prior=described(learned.prior), nulls=nulls, unit_model=units).posterior(
+        data, *own
+    )
 
 
 def _learned(

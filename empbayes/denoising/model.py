@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from empbayes._base.arrays import Array
+from empbayes._base.errors import InputError
 from empbayes._base.methods import Saveable
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.frames import from_frame
 from empbayes.denoising.summary import model_summary
-from empbayes.kernels.dataset import Layout
+from empbayes.kernels.dataset import Dataset, Layout
 from empbayes.priors import Prior
+from empbayes.units.prediction import predicted
 
 if TYPE_CHECKING:
     from empbayes.denoising.cross_validation import Score
@@ -50,17 +53,32 @@ class Applicable(Saveable):
 
     @property
     def shared(self) -> Any:
-        """The covariates' effects, as a pandas table by name: estimate, se, low and high (90%).
+        """The shared parameters and the covariates' effects, as a pandas table: estimate, se, low and high (90%).
 
-        Those on the location of a bounded theta, such as a rate or a chance, are on its logarithm or logit.
+        Effects on the location of a bounded theta, such as a rate or a chance, are on its logarithm or logit.
         """
-        return self.learned.effects.frame()
+        learned = self.learned
+        return (
+            learned.unit_model.effects + learned.effects if learned.unit_model else learned.effects
+        ).frame()
 
-    def apply(self, y: Any, **columns: Any) -> Posterior:
-        """The posteriors of new rows, under the same learned prior."""
-        y, columns = from_frame(y, columns)
+    def predict(self, data: Any = None, **columns: Any) -> Array:
+        """For a long table: the mean outcome of new observations. A model without rows takes every unit as new."""
+        return predicted(self.learned.unit_model, self.prior, self._known_units, data, columns)
+
+    @property
+    def _known_units(self) -> Dataset | None:
+        return None
+
+    def apply(self, y: Any = None, **columns: Any) -> Posterior:
+        """The posteriors of new rows, under the same learned prior. For a long table, y may be the table itself."""
         learned = self.learned
         with single_threaded_libraries(learned.threads, learned.device):
+            if learned.unit_model is not None:
+                return learned.posterior(learned.unit_model.read(y, columns))
+            if y is None:
+                raise InputError("apply needs y: the new rows, or their column in data=.")
+            y, columns = from_frame(y, columns)
             posterior = learned.posterior(learned.reader.read(y, None, columns))
         self.layout.check_like(posterior.layout)
         return posterior

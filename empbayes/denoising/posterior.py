@@ -17,6 +17,7 @@ from empbayes.kernels.dataset import Dataset, Layout
 from empbayes.numerics import RowPosteriors
 from empbayes.priors import ConditionalPrior
 from empbayes.priors.posteriors import Posteriors, Transformed, UnderPrior
+from empbayes.units.prediction import unit_labels
 
 if TYPE_CHECKING:
     from empbayes.denoising.learned import Learned
@@ -56,6 +57,15 @@ class Posterior(Applicable, Plottable):
         ):
             counts |= trends.new_groups(self.data.covariates) if trends else {}
         return counts
+
+    @property
+    def units(self) -> Any:
+        """The labels of a long table's units, in order of first appearance. Results have a row for each."""
+        return unit_labels(self.learned.unit_model, self.data)
+
+    @property
+    def _known_units(self) -> Dataset:
+        return self.data
 
     def _shaped(self, values: Array) -> Array:
         return values.reshape(-1, *self._posteriors.shape)
@@ -244,7 +254,7 @@ class Posterior(Applicable, Plottable):
             self.learned, self.data, posteriors, signs, (*self._transforms, (function, null, seed))
         )
 
-    def apply(self, y: Any, **columns: Any) -> Posterior:
+    def apply(self, y: Any = None, **columns: Any) -> Posterior:
         """The posteriors of new rows, under the same learned prior."""
         posterior = super().apply(y, **columns)
         for step in self._transforms:
@@ -262,7 +272,14 @@ class Posterior(Applicable, Plottable):
     def to_frame(self, level: float = 0.9) -> Any:
         """`figures` as a table with y's index and column names: Polars for Polars input, else pandas."""
         names = None if self._transforms else self.data.kernel.theta_names or self.data.labels.columns
-        return self.data.labels.frame(self.figures(level), names)
+        frame = self.data.labels.frame(self.figures(level), names)
+        if (
+            self.learned.unit_model is not None and self.data.labels.polars
+        ):  # which has no index for the labels
+            frame = frame.with_columns(
+                **{str(n): self.units.get_level_values(k).to_numpy() for k, n in enumerate(self.units.names)}
+            )
+        return frame
 
     def __repr__(self) -> str:
         from empbayes.denoising.summary import summary

@@ -16,7 +16,8 @@ def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
     learned = posterior.learned
     left_out = [f"{count:,} {cause}" for cause, count in posterior.data.left_out().items() if count]
     lines = {
-        "rows": f"{rows:,}" + (f"; not learned from: {', '.join(left_out)}" if left_out else ""),
+        "units" if learned.unit_model else "rows": f"{rows:,}"
+        + (f"; not learned from: {', '.join(left_out)}" if left_out else ""),
         **_learned(learned),
     }
     if new := posterior.new_groups:
@@ -39,6 +40,8 @@ def model_summary(learned: Learned) -> str:
 
 def _learned(learned: Learned) -> dict[str, str]:
     lines = {"prior": learned.choice}
+    if learned.unit_model is not None and learned.unit_model.labels:
+        lines["shared"] = f"\n{'':<16}".join(learned.unit_model.effects.lines())
     if (moderation := learned.reader.moderation) is not None:
         typical = _each([each.variance**0.5 for each in moderation], ".3g")
         worth = _each([each.df for each in moderation], ",.1f")

@@ -14,6 +14,11 @@ def fit(y: Any, **arguments: Any) -> Fit:
     ----------
     y : array of shape (n,) or (n, d)
         The rows. Large memory maps, and Dask arrays and frames, are read a piece at a time.
+        For a long table it may be a formula, such as "deaths ~ treated + (1 | centre)", with `data`.
+    unit : array of shape (n,), optional
+        Rows with the same label are observations of one theta. Results then have a row for each unit.
+    shared : dict of `eb.Shared`, optional
+        Keywords of the kernel that all rows share, and that are learned with the prior.
     se, cov, corr : array, optional
         The normal kernel's noise. `se` is a number or has y's shape; the others are (d, d) or (n, d, d).
     data : table, optional

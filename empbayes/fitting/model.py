@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from empbayes._base.arrays import Array
 from empbayes._base.errors import ConvergenceError, InputError
 from empbayes._base.progress import GapBar
 from empbayes._base.threads import single_threaded_libraries
-from empbayes.fitting import config
+from empbayes.fitting import config, long_tables
 from empbayes.fitting.result import Fit, Outline
 from empbayes.kernels import Kernel
 from empbayes.kernels.block import is_impossible
@@ -30,6 +31,7 @@ from empbayes.solver.loop import Loop, Solved
 from empbayes.solver.search.base import FixedSearch, Peaks, Search
 from empbayes.solver.search.free import FreeSearch
 from empbayes.solver.search.kinked import ZoomSearch
+from empbayes.solver.search.stochastic import StochasticSearch
 from empbayes.solver.settings import Settings
 from empbayes.solver.setup import Setup
 from empbayes.solver.strategy import AtomStrategy, GivenAtoms
@@ -37,6 +39,7 @@ from empbayes.streaming.arguments import source_of
 from empbayes.streaming.first_pass import FirstPass
 from empbayes.streaming.problem import StreamedProblem, naming_rows
 from empbayes.streaming.source import Source
+from empbayes.units.model import UnitModel, is_long
 
 KEYWORDS = (*config.KEYS, "weights", "bounds", "progress", "data")
 SUSPECT = -1e3  # a mean log-likelihood below this may hide an impossible row
@@ -141,14 +144,17 @@ class MixingModel(Part, ABC):
         settings, arguments = self.settings, {"y": y, **columns, "weights": weights}
         device = torch.device(settings.device)
         setup = Setup(self.kernel, self.objective, self.atoms, bounds, device, settings.seed, KEYWORDS)
-        source = source_of(arguments)
+        long = is_long(self.kernel, y, arguments)
+        source = None if long else source_of(arguments)
         if source is not None and not self.streams and not source.may_load:
             raise InputError(
                 'Rows on a cluster need backend "newton" and objective "likelihood". For another, bring '
                 "rows that fit into memory, as with .compute()."
             )
         with single_threaded_libraries(settings.threads, device):
-            if source is not None and self.streams:
+            if long:
+                fit, stopped_by_user = self._fit_long(arguments, setup, init, progress)
+            elif source is not None and self.streams:
                 fit, stopped_by_user = self._fit_streamed(source, setup, init, progress)
             else:
                 fit, stopped_by_user = self._fit_in_memory(setup.check(arguments), setup, init, progress)
@@ -172,6 +178,19 @@ class MixingModel(Part, ABC):
         prior = self._shown(iterate.prior, data.theta_shape)
         outline = self._outline(int(data.fitted.sum()), weight, data.left_out(), data.layout)
         return Fit(prior, mean * weight, history, outline, self, data, problem.bounds), stopped_by_user
+
+    def _fit_long(
+        self, arguments: dict[str, Any], setup: Setup, init: object, progress: bool
+    ) -> tuple[Fit, bool]:
+        units, data = UnitModel.learn(
+            self.kernel, arguments.pop("y"), arguments, (*KEYWORDS, "unit", "shared")
+        )
+        units, data, found = long_tables.learned(self, units, data, setup.box(data))
+        # Another backend starts afresh, so that the prior is its own work.
+        init = found if init is None and self.bins_first else init
+        fit, stopped_by_user = self._fit_in_memory(data, setup, init, progress)
+        prior = DiscretePrior(fit.prior.atoms, fit.prior.weights, units.observation)
+        return replace(fit, prior=prior, unit_model=units), stopped_by_user
 
     def _fit_streamed(self, source: Source, setup: Setup, init: object, progress: bool) -> tuple[Fit, bool]:
         held = source.held()
@@ -210,12 +229,7 @@ class MixingModel(Part, ABC):
             return FixedSearch(candidates, problem.unit)
         if problem.smooth:
             return FreeSearch(candidates, problem.rng)
-        if problem.dimension > 1:
-            raise InputError(
-                "This likelihood has a kink, a jump or a term outside torch, which free atoms can follow in "
-                'one dimension only. Give atoms="grid", "exemplars" or an array.'
-            )
-        return ZoomSearch(candidates)
+        return ZoomSearch(candidates) if problem.dimension == 1 else StochasticSearch(candidates, problem.rng)
 
     def _warm_start(self, init: object, problem: Problem) -> DiscretePrior | None:
         init = self.settings.init if init is None else init

@@ -1,14 +1,19 @@
 """The result of a fit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes._base.methods import Plottable, Saveable
 from empbayes.certificate.entry import bracket_gap
-from empbayes.fitting.rows_under_prior import RowsUnderPrior
+from empbayes.data.effects import Effects
+from empbayes.fitting import long_tables
+from empbayes.fitting.rows_under_prior import Figure, RowsUnderPrior, of_rows
 from empbayes.fitting.species import Sightings
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset, Layout, checked_rows
@@ -17,6 +22,8 @@ from empbayes.priors import DiscretePrior
 from empbayes.solver.loop import Record
 from empbayes.solver.settings import Settings
 from empbayes.streaming.source import Piece, Source
+from empbayes.units.model import UnitModel
+from empbayes.units.prediction import predicted, unit_labels
 
 if TYPE_CHECKING:
     from empbayes.fitting.model import MixingModel
@@ -50,6 +57,7 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
     solver: MixingModel | None = None  # a saved fit has neither this nor rows
     rows: Dataset | Source | None = None
     bounds: Box | None = None  # on theta; None for the whole of the kernel's support
+    unit_model: UnitModel | None = None  # for a long table
 
     @property
     def model(self) -> MixingModel:
@@ -71,7 +79,38 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
 
     def without_rows(self) -> Fit:
         """The fit without its rows and solver, which is what `save` writes."""
-        return Fit(self.prior, self.log_likelihood, self.history, self.outline)
+        return Fit(
+            self.prior, self.log_likelihood, self.history, self.outline, unit_model=self._with_intervals
+        )
+
+    @cached_property
+    def _with_intervals(self) -> UnitModel | None:
+        if self.unit_model is None or self.solver is None or self.bounds is None:
+            return self.unit_model
+        return long_tables.with_intervals(self.solver, self.unit_model, self.data, self.prior, self.bounds)
+
+    @property
+    def shared(self) -> Any:
+        """The shared parameters, as a pandas table by name: estimate, se, low and high (90%).
+
+        The intervals come from the profile likelihood, which is computed on first use.
+        """
+        return (self._with_intervals.effects if self._with_intervals else Effects()).frame()
+
+    @property
+    def units(self) -> Any:
+        """The labels of a long table's units, in order of first appearance. Results have a row for each."""
+        return unit_labels(self.unit_model, self.data)
+
+    def predict(self, data: Any = None, **columns: Any) -> Array:
+        """The mean outcome of new observations, for known and new units."""
+        rows = self.rows if isinstance(self.rows, Dataset) else None
+        return predicted(self.unit_model, self.prior, rows, data, columns)
+
+    def _figure(self, figure: Figure, y: Any, columns: Mapping[str, Any]) -> Array:
+        if self.unit_model is None or (y is None and not columns):
+            return super()._figure(figure, y, columns)
+        return of_rows(figure, self.prior, self.unit_model.read(y, columns), self._settings)
 
     def __getstate__(self) -> dict[str, Any]:
         """Streamed rows are left out, since pickling a memory map would copy all of it."""
@@ -124,15 +163,27 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
     def _settings(self) -> Settings | None:
         return None if self.solver is None else self.solver.settings
 
+    def _shared_lines(self) -> dict[str, str]:
+        if (units := self.unit_model) is None or not units.labels:
+            return {}
+        values = zip(units.labels, units.values(units.free), strict=True)
+        lines = [f"{name} = {value:.5g}" for name, value in values]
+        return {
+            "": "The gap is for the prior, given the shared parameters.",
+            "shared": f"\n{'':<16}".join(lines),
+        }
+
     def __repr__(self) -> str:
         outline = self.outline
         left_out, per_row = ", ".join(outline.left_out), self.log_likelihood / outline.weight
         verdict = "converged" if self.converged else f"NOT converged: above {outline.tol:g}"
         lines = {
             "model": ", ".join(f"{kind} {getattr(outline, kind)}" for kind in PARTS),
-            "rows": f"{outline.rows:,} fitted" + (f"; left out: {left_out}" if left_out else ""),
-            "log-likelihood": f"{self.log_likelihood:,.4f} ({per_row:.7f} a row)",
+            "units" if self.unit_model else "rows": f"{outline.rows:,} fitted"
+            + (f"; left out: {left_out}" if left_out else ""),
+            "log-likelihood": f"{self.log_likelihood:,.4f} ({per_row:.7f} a {'unit' if self.unit_model else 'row'})",
             "gap": f"{self.gap:.1e} ({verdict})",
+            **self._shared_lines(),
             "atoms": f"{len(self.prior):,}" + ", the heaviest being" * (len(self.prior) > ATOMS_SHOWN),
         }
         text = [f"{label:<16}{value}" for label, value in lines.items()]

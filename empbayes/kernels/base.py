@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.distributions import constraints
 
@@ -28,6 +29,7 @@ class Kernel(Part, ABC):
     theta_names: tuple[str, ...] | None = None
     resolution: float | None = None  # the finest detail of a likelihood in theta, if a search cannot tell
     precision: str | None = None  # the column that sets a row's precision, if not se, exposure or trials
+    nuisance: tuple[str, str] | None = None  # a positive column, and its name when a long table must learn it
     discrete: bool | None = None  # whether y is a count
     is_location: bool | None = None  # whether y is theta plus noise; None to have it tested
     smooth: bool | None = None  # whether the likelihood has neither kink nor jump; None to have it tested
@@ -70,6 +72,12 @@ class Kernel(Part, ABC):
         """One noisy y for each true value, with the columns as a user would give them to `fit`."""
         raise InputError(f"Kernel {type(self).__name__} cannot be simulated: it has no sample method.")
 
+    def mean(self, theta: Tensor, *args: Any, **columns: Any) -> Tensor:
+        """The mean of y, from tensors as for `log_prob`. Predictions need it."""
+        if self.is_location:
+            return theta
+        raise InputError(f"Kernel {type(self).__name__} cannot predict: it has no mean method.")
+
     def parameters(self) -> list[inspect.Parameter]:
         """The columns, as the arguments of a function."""
         return list(inspect.signature(self.log_prob, annotation_format=Format.STRING).parameters.values())[2:]
@@ -82,8 +90,16 @@ class Kernel(Part, ABC):
         """The kernel that serves rows of this shape."""
         return self
 
+    def on(self, rows: Rows, device: torch.device) -> Kernel:
+        """The kernel made ready for many calls on just these rows."""
+        return self
+
     def theta_shape(self, y: Array | Tensor) -> tuple[int, ...]:
         return tuple(y.shape[1:]) if self.shape is None else self.shape
+
+    def numbers_in_a_row(self, rows: Rows) -> int:
+        """About how many values of y there are to each of these rows, which sets the size of a block."""
+        return int(rows.y[0].size)
 
     def theta_box(self, dimension: int) -> Box:
         return support_box(self.support, dimension)

@@ -16,7 +16,7 @@ from empbayes.data import Rows
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.block import Block
 from empbayes.kernels.gauss_transform import GaussTransform
-from empbayes.numerics import Box, Link
+from empbayes.numerics import Box, Link, crossings_of
 
 
 @runtime_checkable
@@ -25,6 +25,14 @@ class Locates(Protocol):
 
     def locate(self, rows: Rows) -> tuple[Array, Array] | None:
         """Each row's best theta, (rows, d), and its likelihood's width there. None if they are not known."""
+
+
+@runtime_checkable
+class Starts(Protocol):
+    """The kernel's likelihoods are smooth with one mode, so that Newton's method alone can find it."""
+
+    def start(self, rows: Rows) -> Array | None:
+        """A theta for each row, (rows, d), from which to begin. None if the whole search is needed."""
 
 
 @runtime_checkable
@@ -71,7 +79,7 @@ class Region(NamedTuple):
 
 @runtime_checkable
 class Geometry(Protocol):
-    """Where the NPMLE's atoms can lie. Without it, each likelihood is taken to be aligned with the axes."""
+    """Where the NPMLE's atoms can lie. Without it, each likelihood is taken to be normal."""
 
     def confine(self, rows: Rows, centres: Array, bounds: Box) -> Array:
         """Each row's best theta within the bounds, given its best without them."""
@@ -86,7 +94,9 @@ class Geometry(Protocol):
         """Points far from any one row that suit several, for the search to start from."""
 
 
-class AxisAligned(Geometry):
+class Approximate(Geometry):
+    """That of normal likelihoods with the rows' curvatures or, failing those, their widths."""
+
     def confine(self, rows: Rows, centres: Array, bounds: Box) -> Array:
         return bounds.clip(centres)
 
@@ -94,16 +104,22 @@ class AxisAligned(Geometry):
         return Region()
 
     def pooled(self, rows: Rows, groups: Index, shares: Array) -> Array:
+        if rows.curvatures is not None:
+            matrices, first = shares[:, :, None, None] * rows.curvatures[groups], rows.centres[groups[:, 0]]
+            score = np.einsum("mgab,mgb->ma", matrices, rows.centres[groups] - first[:, None])
+            return np.asarray(first + np.linalg.solve(matrices.sum(axis=1), score[:, :, None])[:, :, 0])
         precisions = shares[:, :, None] / np.broadcast_to(rows.widths, rows.centres.shape)[groups] ** 2
         return np.asarray((precisions * rows.centres[groups]).sum(axis=1) / precisions.sum(axis=1))
 
     def crossings(self, rows: Rows, heights: Array, count: int, bounds: Box) -> Array:
+        if rows.curvatures is not None:
+            return crossings_of(rows.centres, rows.curvatures.__getitem__, heights, count, bounds)
         pairs = np.column_stack(np.triu_indices(min(len(rows), int((2 * count) ** 0.5)), 1))
         return bounds.clip(self.pooled(rows, pairs, np.full(pairs.shape, 0.5)))
 
 
 def geometry_of(kernel: Kernel) -> Geometry:
-    return kernel if isinstance(kernel, Geometry) else AxisAligned()
+    return kernel if isinstance(kernel, Geometry) else Approximate()
 
 
 def known_locations(kernel: Kernel, rows: Rows) -> tuple[Array, Array] | None:

@@ -107,6 +107,11 @@ class CountKernel(ScalarKernel):
         # Beyond the first counts the terms are smooth, so a sum over them is an integral, to many digits.
         return _counts_then_integral(top, self.most(noise))
 
+    def mean(self, theta: Tensor, **columns: Tensor) -> Tensor:
+        filled = {self.effort: theta.new_ones(())} | columns
+        mean = theta * filled[self.effort]
+        return mean / -self.log_zero(theta, **filled).expm1() if self.truncated else mean
+
     def most(self, noise: Mapping[str, Array]) -> float:
         """The largest possible count."""
         return np.inf

@@ -90,6 +90,13 @@ class DistributionKernel(Kernel):
             refuse(bad, varying, "is refused by the kernel's distribution", "Check its constraints.")
         return rows
 
+    def mean(self, theta: Tensor, **columns: Tensor) -> Tensor:
+        try:
+            values: Tensor = self._distribution(theta, columns).mean
+        except NotImplementedError:
+            raise InputError("This kernel cannot predict: its distribution has no mean.") from None
+        return values
+
     def sample(self, theta: Array, rng: np.random.Generator, **columns: Array) -> Array:
         tensors = {name: torch.tensor(values, dtype=torch.float64) for name, values in columns.items()}
         with _SAMPLING, torch.random.fork_rng([]):

@@ -30,7 +30,7 @@ class Evaluator:
     """Theta comes as (points, 1 or rows, d), and results go as (points, rows)."""
 
     def __init__(self, kernel: Kernel, rows: Rows, device: torch.device) -> None:
-        self._kernel, self._rows, self._device = kernel, rows, device
+        self._kernel, self._rows, self._device = kernel.on(rows, device), rows, device
         self._shape = kernel.theta_shape(rows.y)
         self._y = self._tensor(rows.y)[None]
         self._columns = {

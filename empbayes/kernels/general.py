@@ -107,9 +107,15 @@ class CheckedLikelihood(KernelLikelihood):
         return self._where_seen(block_of(self._kernel, self._rows, self.device).log_prob(atoms.cpu().numpy()))
 
     def bumps(self, link: Link) -> tuple[Array, Array]:
-        rows = located(self._kernel, self._rows, link.box, self.device)
+        rows = self._rows = located(self._kernel, self._rows, link.box, self.device)
         centres, widths = link.bumps(rows.centres, rows.widths)
         return centres, widths if self._seen is None else np.where(self._seen[:, None], widths, np.inf)
+
+    def couplings(self) -> Array | None:
+        if (curvatures := self._rows.curvatures) is None:
+            return None
+        scales = np.sqrt(curvatures.diagonal(axis1=1, axis2=2))
+        return np.asarray(curvatures / scales[:, None] / scales[:, :, None])
 
     def take(self, index: Index) -> Likelihood:
         seen = None if self._seen is None else self._seen[index]
@@ -139,6 +145,9 @@ class TensorLikelihood(KernelLikelihood):
 
     def bumps(self, link: Link) -> tuple[Array, Array]:
         return self._checked.bumps(link)
+
+    def couplings(self) -> Array | None:
+        return self._checked.couplings()
 
     def take(self, index: Index) -> Likelihood:
         return self._checked.take(index)

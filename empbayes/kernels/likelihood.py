@@ -60,6 +60,10 @@ class Likelihood(ABC):
     def bumps(self, link: Link) -> tuple[Array, Array]:
         """The means and sds, (n, d) each, of normal approximations to the likelihoods on a link's line."""
 
+    def couplings(self) -> Array | None:
+        """(n, d, d): those approximations' precisions, scaled to a diagonal of ones. None if they are diagonal."""
+        return None
+
     @abstractmethod
     def take(self, index: Index) -> Likelihood:
         """Some of the rows. Gradients need not reach them."""
@@ -131,6 +135,9 @@ class Shifted(Likelihood):
             self.link.values(centres + side * widths.clip(max=1e100)) for side in (-0.5, 0, 0.5)
         )
         return link.bumps(middle, high - low)
+
+    def couplings(self) -> Array | None:
+        return self._base.couplings()
 
     def take(self, index: Index) -> Likelihood:
         location, scale = (part[index] if len(part) > 1 else part for part in (self._location, self._scale))

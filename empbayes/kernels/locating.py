@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,8 @@ from empbayes._base.arrays import Array, Mask
 from empbayes._base.errors import InputError
 from empbayes._base.threads import in_parallel
 from empbayes.data import Rows
-from empbayes.kernels.capabilities import known_locations
+from empbayes.kernels.capabilities import Starts, known_locations
+from empbayes.kernels.curvature import Modes, modes
 from empbayes.kernels.evaluator import Evaluator, KernelFault
 from empbayes.numerics import Box, typical
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
 
 CHUNK = 8192
-SWEEPS = 8  # the most rounds of coordinate ascent for a vector theta
+SWEEPS = 3  # the most rounds of coordinate ascent for a vector theta, before Newton's method takes over
 MAX_RUNGS = 100_000
 # Trial distances from zero or a bound: half decades near one, and coarser out to any physical unit.
 RUNGS = 10.0 ** np.unique(
@@ -34,7 +36,34 @@ Profile = Callable[[Array], Array]  # (points, 1 or rows) values of one coordina
 
 def located(kernel: Kernel, rows: Rows, box: Box, device: torch.device) -> Rows:
     """The rows with their centres and widths: the kernel's own, or else from a search within the box."""
-    return replace(rows, located=known_locations(kernel, rows) or _searched(kernel, rows, box, device))
+    if known := known_locations(kernel, rows):
+        return replace(rows, located=known)
+    if isinstance(kernel, Starts) and (start := kernel.start(rows)) is not None:
+        return relocated(kernel, rows, start, box, device)
+    centres, widths = _searched(kernel, rows, box, device)
+    if centres.shape[1] > 1:
+        # A search along the axes crawls where they are correlated. Without autograd it is all that there is.
+        with suppress(RuntimeError):
+            return relocated(kernel, rows, centres, box, device, widths)
+    return replace(rows, located=(centres, widths))
+
+
+def relocated(
+    kernel: Kernel, rows: Rows, start: Array, box: Box, device: torch.device, widths: Array | None = None
+) -> Rows:
+    """`located` by Newton's method, from a start for each row."""
+    chunks = np.array_split(np.arange(len(rows)), -(-len(rows) // CHUNK))
+
+    def work(index: int) -> Modes:
+        some = chunks[index]
+        evaluator = Evaluator(kernel, rows.take(some), device)
+        return modes(evaluator, start[some], box, None if widths is None else widths[some])
+
+    found = Modes(*map(np.concatenate, zip(*in_parallel(work, len(chunks)), strict=True)))
+    widths = np.minimum(found.widths, np.minimum(kernel.resolution or np.inf, box.high - box.low))
+    return replace(
+        rows, located=(found.centres, widths), curvatures=found.curvatures if start.shape[1] > 1 else None
+    )
 
 
 def _searched(kernel: Kernel, rows: Rows, box: Box, device: torch.device) -> tuple[Array, Array]:
@@ -84,13 +113,19 @@ def _locate(kernel: Kernel, rows: Rows, box: Box, device: torch.device) -> tuple
         before = centres.copy()
         for axis, ladder in enumerate(ladders):
             along, walls = profile(evaluator, centres, axis), (box.low[axis], high[axis])
-            centres[:, axis], best, faults = _maximise(along, ladder, centres[:, axis], walls)
+            centres[:, axis], best, endless, faults = _maximise(along, ladder, centres[:, axis], walls)
             if np.isinf(best).any():
                 evaluator.refuse_nan(evaluator.varying(centres[None]), centres[None])
             for (fault, advice), bad in faults.items():
                 for row in np.flatnonzero(bad)[:1]:
                     raise KernelFault(rows.take(slice(row, row + 1)), fault, advice)
             widths[:, axis] = _width(along, centres[:, axis], best, walls)
+            if endless.any():
+                edge, width = _edge(along, ladder, best, endless)
+                centres[endless != 0, axis], widths[endless != 0, axis] = (
+                    edge[endless != 0],
+                    width[endless != 0],
+                )
         if (np.abs(centres - before) < 0.01 * widths).all():
             break
     return centres, widths
@@ -112,11 +147,15 @@ def _ladder(low: float, high: float, resolution: float | None) -> Array:
 
 def _maximise(
     along: Profile, ladder: Array, guess: Array, walls: tuple[float, float]
-) -> tuple[Array, Array, dict[tuple[str, str], Mask]]:
-    """Refine the best trial point or guess by golden-section search. On a plateau, take the upper end."""
+) -> tuple[Array, Array, Array, dict[tuple[str, str], Mask]]:
+    """Refine the best trial point or guess by golden-section search. On a plateau, take the upper end.
+
+    The third result is zero unless a row's best theta is infinite. It is then how far the log-likelihood falls
+    from there, with the sign of that infinity.
+    """
     best, centre = along(guess[None])[0], guess.copy()
     ends = along(ladder[[0, -1], None])
-    worst, modes, recent = best.copy(), np.zeros(len(best), int), ends[:0]
+    worst, peaks, recent = best.copy(), np.zeros(len(best), int), ends[:0]
     for start in range(0, len(ladder), 32):
         values = along(ladder[start : start + 32, None])
         top = values.max(axis=0)
@@ -124,7 +163,7 @@ def _maximise(
         centre = np.where((top > best + TIE) | ((top > best - TIE) & (rung > centre)), rung, centre)
         best, worst = np.maximum(best, top), np.minimum(worst, values.min(axis=0))
         recent = np.concatenate([recent[-2:], values])
-        modes += (recent[1:-1] > np.maximum(recent[2:], recent[:-2]) + 1e-3).sum(axis=0)
+        peaks += (recent[1:-1] > np.maximum(recent[2:], recent[:-2]) + 1e-3).sum(axis=0)
 
     left = ladder[np.maximum(np.searchsorted(ladder, centre) - 1, 0)]
     right = ladder[np.minimum(np.searchsorted(ladder, centre, "right"), len(ladder) - 1)]
@@ -152,11 +191,28 @@ def _maximise(
             f"Check the row, or set the kernel's resolution. {ASK_BOUNDS}",
         ): best == -np.inf,
         ("has a likelihood that grows without limit", ASK_BOUNDS): (best == np.inf) | soaring.any(axis=0),
-        ("is best explained by an infinite theta", ASK_BOUNDS): informative
-        & (ends[open_ends] >= best - FLAT).any(axis=0),
-        ("has a likelihood that repeats as theta grows", ASK_BOUNDS): (modes > 6) & open_ends.any(),
+        ("has a likelihood that repeats as theta grows", ASK_BOUNDS): (peaks > 6) & open_ends.any(),
     }
-    return centre, best, faults
+    below, above = informative & open_ends[:, None] & (ends >= best - FLAT)
+    fall = np.subtract(best, worst, out=np.zeros(len(best)), where=informative)
+    return centre, best, np.where(above, fall, np.where(below, -fall, 0)), faults
+
+
+def _edge(along: Profile, ladder: Array, best: Array, endless: Array) -> tuple[Array, Array]:
+    """For a likelihood that is highest at infinity: the mode and width of a normal that falls away like it."""
+    falls = np.minimum(0.8 * np.abs(endless), 2) * np.array([[1 / 16], [1]])  # at a half and at two widths
+    places = np.arange(len(ladder), dtype=np.float64)
+    flat = np.where(endless > 0, places[-1], 0) * np.ones((2, 1))
+    steep = places[-1] - flat
+    for _ in range(45):
+        middle = (flat + steep) / 2
+        fallen = along(np.interp(middle, places, ladder)) < best - falls
+        flat, steep = np.where(fallen, flat, middle), np.where(fallen, middle, steep)
+    near, far = np.interp(flat, places, ladder)
+    width = np.abs(near - far) / 1.5
+    return near, np.where(
+        width > 1e-6 * np.abs(near), width, np.abs(near) + (near == 0)
+    )  # a jump has no width
 
 
 def _width(along: Profile, centre: Array, best: Array, walls: tuple[float, float]) -> Array:

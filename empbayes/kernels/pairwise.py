@@ -13,6 +13,7 @@ from empbayes.kernels.block import IMPOSSIBLE, LOG2_E, Block, bounded_exp2, to_h
 from empbayes.kernels.capabilities import FastSums
 from empbayes.kernels.evaluator import Evaluator
 from empbayes.numerics.box import Box, inset
+from empbayes.numerics.matrices import apply
 
 if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
@@ -26,7 +27,7 @@ class PairwiseBlock(Block):
         super().__init__(rows.weights, device)
         self._rows, self._evaluator = rows, Evaluator(kernel, rows, device)
         self._unimodal = kernel.unimodal
-        self.numbers_per_pair = 2 * rows.y[0].size
+        self.numbers_per_pair = 2 * kernel.numbers_in_a_row(rows)
 
     def _log_prob(self, theta: Array) -> Tensor:
         values = self._evaluator.varying(theta)
@@ -80,19 +81,44 @@ class PairwiseBlock(Block):
         return inset(self._evaluator.support, MARGIN * self._rows.widths.min(axis=0))
 
     @cached_property
-    def _spread(self) -> tuple[Tensor, Tensor]:
-        return self.tensor(self._rows.centres.T.copy()), self.tensor(self._rows.widths.T**2)
+    def _centres(self) -> Tensor:
+        return self.tensor(self._rows.centres.T.copy())
+
+    @cached_property
+    def _precisions(self) -> Tensor:
+        """(d × d, rows) or, if only the widths are known, (d, rows or 1)."""
+        full = self._rows.curvatures
+        return self.tensor(
+            (self._rows.widths**-2.0 if full is None else full.reshape(len(full), -1)).T.copy()
+        )
+
+    def _metric(self, points: Array, terms: Tensor) -> list[Tensor]:
+        """A row constrains theta less the further out in its tail that lies, which matters for heavy tails."""
+        lags = self.tensor(points).T[:, :, None] - self._centres[:, None]
+        if self._rows.curvatures is None:
+            squares = self._precisions.reciprocal()[:, None]
+            return list(
+                torch.div(terms, torch.addcmul(squares, lags, lags, value=0.5, out=lags), out=lags)
+                @ self.shares
+            )
+        matrices = self._precisions.view(len(lags), len(lags), 1, -1)
+        distances = (apply(matrices, lags) * lags).sum(dim=0).abs_()
+        return list(self._precisions @ (terms * self.shares / (1 + distances / 2)).T)
 
     def slopes(self, points: Array, log_divisor: Tensor) -> tuple[Array, Array, Array, Array]:
         inside = self._inside.clip(points)
         sums = to_host([self._sums(inside[tile], log_divisor) for tile in self.tiles(len(points))])
         dimension = points.shape[1]
-        value, gradient, precision, upper = np.split(sums, [1, 1 + dimension, 1 + 2 * dimension], axis=1)
+        value, gradient, precision, upper = np.split(
+            sums, np.cumsum([1, dimension, len(self._precisions)]), axis=1
+        )
         hessian = np.empty((len(points), dimension, dimension))
         first, second = np.triu_indices(dimension)
         hessian[:, first, second] = hessian[:, second, first] = upper
         value = np.maximum(value[:, 0] + ((points - inside) * gradient).sum(axis=1), 0.5 * value[:, 0])
-        return value, gradient, hessian, precision[:, :, None] * np.eye(dimension)
+        if self._rows.curvatures is None:
+            return value, gradient, hessian, precision[:, :, None] * np.eye(dimension)
+        return value, gradient, hessian, precision.reshape(hessian.shape)
 
     def _sums(self, points: Array, log_divisor: Tensor) -> Tensor:
         varying, scores, curvatures = self._evaluator.derivatives(points[:, None], second=True)
@@ -103,13 +129,7 @@ class PairwiseBlock(Block):
         def total(values: Tensor) -> Tensor:
             return (values * real).nan_to_num_(0, 0, 0) @ self.shares
 
-        sums = [terms @ self.shares, *(total(score) for score in scores)]
-        # A row constrains theta less the further out in its tail that lies, which matters for heavy tails.
-        for x, centres, squares in zip(self.tensor(points).T, *self._spread, strict=True):
-            lag = x[:, None] - centres
-            sums.append(
-                torch.div(terms, torch.addcmul(squares, lag, lag, value=0.5, out=lag), out=lag) @ self.shares
-            )
+        sums = [terms @ self.shares, *(total(score) for score in scores), *self._metric(points, terms)]
         for a, b in zip(*np.triu_indices(len(scores)), strict=True):
             pair = scores[a], scores[b]
             sums.append(

@@ -83,7 +83,12 @@ class Quadrature:
                 f'With this noise, smooth priors take {MAX_DIMENSION} coordinates at most. Try "discrete".'
             )
         (centres, widths), device = self._likelihood.bumps(self._link), self._likelihood.device
-        precision = np.eye(self._dimension) * np.broadcast_to(widths, centres.shape)[:, None] ** -2.0
+        couplings, scales = self._likelihood.couplings(), 1 / np.broadcast_to(widths, centres.shape)
+        precision = (
+            (np.eye(self._dimension) if couplings is None else couplings)
+            * scales[:, None]
+            * scales[..., None]
+        )
         return matrices.rows_last(centres, device)[:, None], matrices.rows_last(precision, device)[:, :, None]
 
     @cached_property

@@ -65,6 +65,7 @@ class LocationKernel(ScalarKernel):
     """y is theta plus noise whose size is `se`. An error of zero is exact, and an infinite one is missing."""
 
     is_location = True
+    nuisance = "se", "sigma"
 
     def check(self, y: Array, columns: Mapping[str, Array]) -> Rows:
         rows = super().check(y, columns)

@@ -6,6 +6,8 @@ from empbayes.numerics.cells import cell_labels as cell_labels
 from empbayes.numerics.cells import distinct_labels as distinct_labels
 from empbayes.numerics.cells import one_of_each as one_of_each
 from empbayes.numerics.cells import typical as typical
+from empbayes.numerics.confine import confined as confined
+from empbayes.numerics.crossings import crossings_of as crossings_of
 from empbayes.numerics.link import Link as Link
 from empbayes.numerics.row_mixtures import RowMixtures as RowMixtures
 from empbayes.numerics.row_posteriors import RowPosteriors as RowPosteriors

@@ -1,7 +1,7 @@
 """The posteriors of a block of rows. Each is a mixture of normals and points, seen through a link."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -134,6 +134,9 @@ class RowMixtures(RowPosteriors):
         shift, stretch = (means.new_tensor(part.T[:, None]) for part in (location, scale))
         covs = self.covs * stretch * stretch[:, None]
         return RowMixtures(self.log_terms, link.moved(means, shift, stretch), covs, link, self.exact)
+
+    def widened(self, covs: Array) -> RowMixtures:
+        return replace(self, covs=self.covs + matrices.rows_last(covs, self.covs.device)[:, :, None])
 
     def mixed(self, other: RowMixtures, log_shares: Tensor) -> RowMixtures:
         """The posteriors under a mixture of the two priors, whose log shares are (2, n or 1)."""

@@ -36,6 +36,10 @@ class RowPosteriors(ABC):
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """(n, count, d). A row's draws are independent of each other and of other rows'."""
 
+    def widened(self, covs: Array) -> RowPosteriors:
+        """With independent normal errors, (n, d, d), added to any normal components."""
+        return self
+
     def moved(self, location: Array, scale: Array, link: Link) -> RowPosteriors:
         """The posteriors of location + scale × theta on a link's real line. Both are (n or 1, d)."""
         if not link.is_identity:

@@ -95,6 +95,7 @@ class UnderPrior(Posteriors):
     data: Dataset
     device: torch.device
     threads: int | None = None
+    added: Array | None = None  # (rows, d, d): further covariance, on the real line of the prior's link
 
     def __post_init__(self) -> None:
         data = self.data
@@ -156,6 +157,8 @@ class UnderPrior(Posteriors):
     def block(self, rows: slice) -> RowPosteriors:
         with self.data.naming_rows():
             parts = [(some, prior.update(likelihood)) for some, prior, likelihood in self._parts(rows)]
+        if self.added is not None:
+            parts = [(some, found.widened(self.added[rows][some])) for some, found in parts]
         return parts[0][1] if len(parts) == 1 else Interleaved(parts)
 
     def log_marginal(self) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 from empbayes._base.errors import InputError
 from empbayes._base.files import replacing
 from empbayes.denoising import Posterior
+from empbayes.fitting import Fit
 from empbayes.saving import container
 from empbayes.saving.coding import Decoder, Encoder
 from empbayes.saving.kernels import KernelNeeded, Kernels
@@ -98,7 +99,7 @@ def _decoded(version: int, document: Any, numbers: memoryview, kernels: Kernels)
 def _rowless(thing: Any) -> Any:
     if thing is None:
         raise InputError("Cannot save None. Give a fit, a posterior or a prior.")
-    return thing.without_rows() if isinstance(thing, Posterior) else thing
+    return thing.without_rows() if isinstance(thing, Posterior | Fit) else thing
 
 
 def _path(path: Any) -> Path:

@@ -6,19 +6,22 @@ from typing import Any
 import numpy as np
 
 from empbayes._base.errors import InputError
+from empbayes.data.effects import Effects
 from empbayes.denoising import PosteriorModel
 from empbayes.denoising.corrections.empirical_null import EmpiricalNull
 from empbayes.denoising.corrections.implied_counts import ImpliedCounts, ScaledCounts
 from empbayes.denoising.corrections.moderation import Moderation
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.covariates.bands import Bands
-from empbayes.denoising.covariates.effects import Effects
 from empbayes.fitting import Fit
 from empbayes.numerics import Link
 from empbayes.priors import ConditionalPrior, NormalMixturePrior, Prior, ShiftedPrior
 from empbayes.priors.shifted import Anchor
 from empbayes.priors.terms import Curve, Levels, Terms
 from empbayes.priors.trend import Regression, Trend, Trends
+from empbayes.units.formula import Formula
+from empbayes.units.model import UnitModel
+from empbayes.units.shared import Entry
 
 
 def need(condition: object, fault: str) -> None:
@@ -31,12 +34,19 @@ def _finite(*parts: Any) -> bool:
 
 
 def fit(fit: Fit) -> bool:
-    return bool(fit.history) and fit.outline.weight > 0 and fit.prior.kernel is not None
+    return (
+        bool(fit.history)
+        and fit.outline.weight > 0
+        and fit.prior.kernel is not None
+        and _suits(fit.unit_model, fit.prior)
+    )
 
 
 def model(model: PosteriorModel) -> bool:
     learned, dimension = model.learned, math.prod(model.prior.shape)
     null, nulls = learned.null, learned.null_priors
+    if not _suits(learned.unit_model, model.prior):
+        return False
     if null is None:
         return nulls is None and learned.bands is None
     scalars = nulls is None or [math.prod(each.shape) for each in nulls] == [1] * dimension
@@ -72,7 +82,40 @@ def trends(trends: Trends) -> bool:
 
 def effects(effects: Effects) -> bool:
     shaped = len(effects.names) == len(effects.estimates) == len(effects.errors)
+    shaped &= effects.ends.shape in ((0, 2), (len(effects.names), 2))
     return shaped and bool((effects.errors >= 0).all())
+
+
+def unit_model(model: UnitModel) -> bool:
+    size, named = len(model.free), isinstance(model.arguments, dict)
+    shaped = size == len(model.coefficients) + len(model.shared.bounded) and len(model.doubts) in (0, size)
+    return (
+        named
+        and shaped
+        and bool(model.formula) == bool(model.theta_names)
+        and _finite(model.free, model.doubts)
+    )
+
+
+def formula(formula: Formula) -> bool:
+    if not isinstance(formula.levels, dict) or not isinstance(formula.constants, dict):
+        return False
+    levels = all(
+        isinstance(each, list) and all(isinstance(v, str) for v in each) for each in formula.levels.values()
+    )
+    pairs = all(np.asarray(each, float).shape == (2,) for each in formula.constants.values())
+    return levels and pairs and bool(formula.parsed)
+
+
+def entry(entry: Entry) -> bool:
+    return math.prod(entry.shape) == len(entry.link.box.low)
+
+
+def _suits(units: UnitModel | None, prior: Prior) -> bool:
+    if units is None:
+        return True
+    doubted = not units.doubts.size or units.doubts.shape[1] == len(units.free) + prior.dimension
+    return doubted and len(units.theta_names) in (0, prior.dimension)
 
 
 def reader(reader: Reader) -> bool:

@@ -16,6 +16,8 @@ from empbayes.denoising.corrections.own_noise import MovingErrors
 from empbayes.kernels import Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.independent import Independent
+from empbayes.kernels.linear_predictor import LinearPredictor
+from empbayes.kernels.units import Units
 from empbayes.registry.options import options_of
 
 
@@ -52,7 +54,9 @@ class Kernels:
 
     def described(self, kernel: Kernel) -> Any:
         """The record that represents a kernel in the file."""
-        if type(kernel) in (Independent, ScaledCounts, MovingErrors):
+        if isinstance(kernel, Units):  # it holds the rows
+            return self.described(kernel.kernel)
+        if type(kernel) in (Independent, ScaledCounts, MovingErrors, LinearPredictor):
             return kernel
         if (named := _named(kernel)) is not None:
             return named

@@ -15,6 +15,7 @@ ADDED: dict[int, dict[str, dict[str, Any]]] = {
         "regression": {"cuts": [0, 2]},
         "reader": {"variance_trends": None, "slope": 0},
     },
+    3: {"model": {"unit_model": None}, "fit": {"unit_model": None}, "effects": {"ends": [0, 2]}},
 }
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from empbayes.data.effects import Effects
 from empbayes.denoising import PosteriorModel, Score
 from empbayes.denoising.corrections.empirical_null import EmpiricalNull
 from empbayes.denoising.corrections.from_y import Origin
@@ -20,11 +21,11 @@ from empbayes.denoising.corrections.moderation import Moderation
 from empbayes.denoising.corrections.own_noise import MovingErrors
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.covariates.bands import Bands
-from empbayes.denoising.covariates.effects import Effects
 from empbayes.denoising.learned import Learned
 from empbayes.fitting.result import Fit, Outline
-from empbayes.kernels.dataset import Layout
+from empbayes.kernels.dataset import MAX_DIMENSION, Layout
 from empbayes.kernels.independent import Independent
+from empbayes.kernels.linear_predictor import LinearPredictor
 from empbayes.numerics import Box, Link
 from empbayes.priors import (
     ConditionalPrior,
@@ -41,6 +42,9 @@ from empbayes.priors.trend import Regression, Trend, Trends
 from empbayes.saving import checks
 from empbayes.saving.kernels import NamedKernel, OwnKernel
 from empbayes.solver.loop import Record as Step
+from empbayes.units.formula import Formula
+from empbayes.units.model import UnitModel
+from empbayes.units.shared import Entry, SharedSet
 
 
 class Group(NamedTuple):
@@ -107,7 +111,7 @@ def _regression(columns: tuple[int, ...], **fields: Any) -> Regression:
     return Regression(np.array(columns, np.intp), **fields)
 
 
-_LEARNED = ("reader", "null", "null_priors", "allows_null", "bands", "effects")
+_LEARNED = ("reader", "null", "null_priors", "allows_null", "bands", "effects", "unit_model")
 
 RECORDS = {
     "file": _record(
@@ -120,7 +124,7 @@ RECORDS = {
     "group": _record(Group, "label: json, content: content", build=_group),
     "fit": _record(
         Fit,
-        "prior: discrete, log_likelihood: number, history: [step], outline: outline",
+        "prior: discrete, log_likelihood: number, history: [step], outline: outline, unit_model: unit_model?",
         checks.fit,
     ),
     "step": _record(
@@ -135,13 +139,26 @@ RECORDS = {
     "model": _record(
         PosteriorModel,
         "reader: reader, prior: prior, choice: text, null: vector?, null_priors: [prior]?, "
-        "allows_null: flag, scores: [score], bands: bands?, layout: layout, effects: effects",
+        "allows_null: flag, scores: [score], bands: bands?, layout: layout, effects: effects, "
+        "unit_model: unit_model?",
         checks.model,
         _model,
         **{name: f"learned.{name}" for name in _LEARNED},
     ),
     "score": _record(Score, "name: text, difference: number, error: number, rows: count"),
-    "effects": _record(Effects, "names: [text], estimates: vector, errors: vector", checks.effects),
+    "effects": _record(
+        Effects, "names: [text], estimates: vector, errors: vector, ends: matrix", checks.effects
+    ),
+    "unit_model": _record(
+        UnitModel,
+        "kernel: kernel, formula: formula?, arguments: json, shared: [shared], free: vector, coefficients: [text], "
+        "theta_names: [text], effects: effects, doubts: matrix",
+        checks.unit_model,
+        lambda shared, **fields: UnitModel(shared=SharedSet(shared), **fields),
+        shared="shared.entries",
+    ),
+    "formula": _record(Formula, "text: text, levels: json, constants: json", checks.formula),
+    "shared": _record(Entry, "name: text, keyword: text, shape: [count], link: link", checks.entry),
     "bands": _record(Bands, "cuts: vector, priors: [prior]", checks.bands),
     "discrete": _prior(DiscretePrior, "atoms: array, weights: vector"),
     "normal_mixture": _prior(
@@ -223,12 +240,24 @@ RECORDS = {
     "independent": _record(Independent, "parts: [kernel]", lambda kernel: kernel.parts),
     "scaled_counts": _record(ScaledCounts, "top: number, vagueness: number", checks.scaled_counts),
     "moving_errors": _record(MovingErrors, ""),
+    "linear_predictor": _record(
+        LinearPredictor,
+        "kernel: kernel, dimension: count",
+        lambda kernel: 0 < kernel.dimension <= MAX_DIMENSION,
+    ),
 }
 
 _PRIORS = ("discrete", "normal_mixture", "factor_mixture", "product", "shifted", "conditional")
 UNIONS = {
     "content": ("fit", "model", *_PRIORS),
     "prior": _PRIORS,
-    "kernel": ("named_kernel", "own_kernel", "independent", "scaled_counts", "moving_errors"),
+    "kernel": (
+        "named_kernel",
+        "own_kernel",
+        "independent",
+        "scaled_counts",
+        "moving_errors",
+        "linear_predictor",
+    ),
     "term": ("curve", "levels"),
 }

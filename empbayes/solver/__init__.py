@@ -7,6 +7,7 @@ from empbayes.solver.objective import Objective as Objective
 from empbayes.solver.partition import runs as runs
 from empbayes.solver.passes import Passes as Passes
 from empbayes.solver.passes import PerRow as PerRow
+from empbayes.solver.probing import far_points as far_points
 from empbayes.solver.probing import second_modes as second_modes
 from empbayes.solver.problem import Problem as Problem
 from empbayes.solver.search.base import MANY_ATOMS as MANY_ATOMS

@@ -19,7 +19,7 @@ from empbayes.priors import DiscretePrior
 from empbayes.solver.block_passes import BlockPasses
 from empbayes.solver.objective import Iterate, Objective
 from empbayes.solver.passes import Passes
-from empbayes.solver.probing import is_smooth
+from empbayes.solver.probing import has_gradients, is_smooth
 
 
 class Problem:
@@ -52,6 +52,11 @@ class Problem:
     def smooth(self) -> bool:
         """Whether the likelihood has the derivatives that Newton's method needs."""
         return is_smooth(self) if self.kernel.smooth is None else self.kernel.smooth
+
+    @cached_property
+    def movable(self) -> bool:
+        """Whether Newton's method should move the atoms. In several dimensions it helps even between kinks."""
+        return self.smooth or (self.dimension > 1 and has_gradients(self))
 
     @cached_property
     def passes(self) -> Passes:

@@ -127,16 +127,15 @@ def test_nlp_matches_the_built_in_kernels():
     assert own.loss == pytest.approx(eb.fit(counts, kernel="poisson", objective="l2").loss, rel=1e-5)
 
 
-def test_bounds_settle_a_range_that_the_data_leave_open():
+def test_atoms_go_to_infinity_with_or_without_bounds():
     y = RNG.binomial(5, RNG.beta(1, 1, 100))
 
     def kernel(logit):
         return dist.Binomial(5, logits=logit)
 
-    with pytest.raises(eb.InputError, match=r"infinite theta.*row \d+.*bounds="):
-        eb.fit(y, kernel=kernel)
-    fit = eb.fit(y, kernel=kernel, bounds=(-20, 20))
-    assert fit.loss == pytest.approx(eb.fit(y, kernel="binomial", trials=5).loss, abs=2e-6)
+    for bounds in (None, (-20, 20)):
+        fit = eb.fit(y, kernel=kernel, bounds=bounds)
+        assert fit.loss == pytest.approx(eb.fit(y, kernel="binomial", trials=5).loss, abs=2e-6)
 
 
 def test_a_periodic_kernel_needs_bounds():

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from empbayes._base.arrays import Array
+from empbayes.data.effects import Effects
 from empbayes.denoising.coherence import MOST_ADDED, added_spike, with_more_spike
-from empbayes.denoising.covariates.effects import Effects, effects_of
+from empbayes.denoising.covariates.effects import effects_of
 from empbayes.denoising.covariates.learning import fit_coordinates, sample
 from empbayes.denoising.covariates.noise_use import NoiseUse
 from empbayes.denoising.covariates.working_model import WorkingModel

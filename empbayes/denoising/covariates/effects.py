@@ -5,41 +5,19 @@ from one unshrunk regression of each channel's working responses.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from empbayes._base.arrays import Array
+from empbayes.data.effects import Effects
 from empbayes.denoising.covariates.channel import Channel
 from empbayes.denoising.covariates.learning import Coordinate
 from empbayes.priors.terms import NOISE, Design, Terms
 
 MOST_CONTRASTS = 30  # a grouping with more levels is reported by its random effects
-LEVEL = 0.9
 # The name of each channel's effects, and a factor for its values: half a log variance is a log scale.
 CHANNELS = ("{}", 1.0), ("log scale: {}", 0.5), ("null log odds: {}", 1.0)
-
-
-@dataclass(frozen=True)
-class Effects:
-    names: tuple[str, ...] = ()
-    estimates: Array = field(default_factory=lambda: np.empty(0))
-    errors: Array = field(default_factory=lambda: np.empty(0))  # infinite where the rows cannot tell
-
-    def frame(self) -> Any:
-        pd = import_module("pandas")  # only now, as it is slow to import
-        reach = ndtri((1 + LEVEL) / 2) * self.errors
-        estimates = np.where(np.isinf(self.errors), np.nan, self.estimates)
-        table = {
-            "estimate": estimates,
-            "se": self.errors,
-            "low": self.estimates - reach,
-            "high": self.estimates + reach,
-        }
-        return pd.DataFrame(table, index=pd.Index(self.names, name="name"))
 
 
 def effects_of(coordinates: Sequence[Coordinate], names: Sequence[Any] | None) -> Effects:

@@ -5,7 +5,7 @@ import numpy as np
 import empbayes as eb
 from empbayes.data import Array
 from empbayes.kernels import Locates
-from empbayes.solver import second_modes
+from empbayes.solver import far_points, second_modes
 
 
 class Adaptive(eb.AtomStrategy):
@@ -16,6 +16,7 @@ class Adaptive(eb.AtomStrategy):
     def candidates(self, problem: eb.Problem) -> Array:
         problem = problem.binned
         starts = problem.centres[problem.cells(0.4 if problem.dimension == 1 else 0.7)[0]]
-        if problem.dimension == 1 and not isinstance(problem.kernel, Locates):
-            return np.concatenate([starts, second_modes(problem)])
-        return starts
+        if isinstance(problem.kernel, Locates):
+            return starts
+        has_more = problem.dimension == 1 and not problem.kernel.log_concave
+        return np.concatenate([starts, far_points(problem), *([second_modes(problem)] if has_more else [])])

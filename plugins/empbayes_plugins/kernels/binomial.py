@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.distributions import constraints
 
@@ -32,6 +33,16 @@ class Binomial(CountKernel):
     def mass_derivatives(self, y: Tensor, theta: Tensor, trials: Tensor) -> tuple[Tensor, Tensor]:
         up, down, failures = 1 / theta, 1 / (1 - theta), trials - y
         return (y * up).addcmul_(failures, -down), (y * -(up**2)).addcmul_(failures, -(down**2))
+
+    def on_line(self, y: Tensor, u: Tensor, trials: Tensor) -> Tensor | None:
+        if self.truncated:
+            return None
+        peak = torch.xlogy(y, y / trials) + torch.xlogy(trials - y, 1 - y / trials)
+        return torch.addcmul(-peak, y - trials, u).addcmul_(trials, torch.nn.functional.logsigmoid(u))
+
+    def line_derivatives(self, y: Tensor, u: Tensor, trials: Tensor) -> tuple[Tensor, Tensor]:
+        chance = u.sigmoid()
+        return torch.addcmul(y, trials, chance, value=-1), (chance - 1).mul_(chance).mul_(trials)
 
     def log_growth(self, y: Tensor, low: Tensor, high: Tensor, v: Tensor, trials: Tensor) -> Tensor:
         return power_growth(y, low, v) + power_growth(trials - y, 1 - high, v)

@@ -29,6 +29,9 @@ class ChiSquare(ScalarKernel):
         ratio, scale = y / theta, df / 2 / theta
         return (ratio - 1) * scale, (1 - 2 * ratio) * (scale / theta)
 
+    def mean(self, theta: Tensor, **columns: Tensor) -> Tensor:
+        return theta
+
     def check_values(self, y: Array, df: Array) -> None:
         require_positive("y", y, "A sample variance of zero has an unbounded likelihood: mark it as missing.")
         require_positive("df", df, "Degrees of freedom must be.")

@@ -16,6 +16,7 @@ class NegativeBinomial(CountKernel):
     """Counts with rate theta for each unit of `exposure`, and a known `dispersion`."""
 
     effort = "exposure"
+    nuisance = "dispersion", "dispersion"
 
     def log_constant(self, y: Tensor, dispersion: Tensor, exposure: Any = 1.0) -> Tensor:
         size = _size(dispersion)

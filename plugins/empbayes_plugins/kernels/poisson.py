@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from empbayes.data import Array
 from empbayes.kernels import CountKernel, deviance, poisson_peak, power_growth
+
+LARGEST = 200.0  # the cap on a log rate, which keeps the rate's square finite
 
 
 class Poisson(CountKernel):
@@ -26,6 +29,16 @@ class Poisson(CountKernel):
     def mass_derivatives(self, y: Tensor, theta: Tensor, exposure: Tensor) -> tuple[Tensor, Tensor]:
         ratio = y / theta
         return ratio - exposure, ratio / -theta
+
+    def on_line(self, y: Tensor, u: Tensor, exposure: Any = 1.0) -> Tensor | None:
+        if self.truncated:
+            return None
+        offset = torch.xlogy(y, exposure / y.clamp(min=1)) + y
+        return torch.addcmul(offset, y, u).sub_(u.clamp(max=LARGEST).exp() * exposure)
+
+    def line_derivatives(self, y: Tensor, u: Tensor, exposure: Any = 1.0) -> tuple[Tensor, Tensor]:
+        mean = u.clamp(max=LARGEST).exp_().mul_(exposure)
+        return y - mean, -mean
 
     def log_growth(self, y: Tensor, low: Tensor, high: Tensor, v: Tensor, exposure: Tensor) -> Tensor:
         return power_growth(y, low, v)

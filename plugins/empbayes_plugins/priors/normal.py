@@ -22,6 +22,8 @@ def _one(vectors: VectorSurvey, form: Form) -> eb.Prior:
 class NormalFamily(eb.PriorFamily):
     """A normal prior with any covariance; for a rate or a chance, on its logarithm or logit."""
 
+    is_one_normal = True
+
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
         if survey.dimension > MOST_FREE_COORDINATES and has_normal_vectors(survey):
             return _one(VectorSurvey.of(survey), "full"), "one normal with a full covariance"

@@ -14,12 +14,10 @@ from torch import Tensor
 import empbayes as eb
 from empbayes.data import Accuracy, Array, Index, Mask, shared
 from empbayes.kernels import Block, GaussTransform, Region
-from empbayes.numerics import Box
+from empbayes.numerics import Box, confined, crossings_of
 from empbayes_plugins.kernels.normal.bins import binned, finely_binned
 from empbayes_plugins.kernels.normal.choosing import normal_block
 from empbayes_plugins.kernels.normal.condensing import condensed
-from empbayes_plugins.kernels.normal.confine import confined
-from empbayes_plugins.kernels.normal.crossings import crossings
 from empbayes_plugins.kernels.normal.gauss_transform import lattice_transform
 from empbayes_plugins.kernels.normal.noise import check_noise, precision
 
@@ -28,7 +26,8 @@ class Normal(eb.Kernel):
     """Normal noise: `se`, `se` with `corr`, or `cov`."""
 
     discrete = False
-    smooth = interpolates = is_location = True
+    nuisance = "se", "sigma"
+    smooth = interpolates = is_location = log_concave = True
 
     def log_prob(self, y: Tensor, theta: Tensor, se: Tensor) -> Tensor:
         """One coordinate. The blocks hold the faster and multivariate forms."""
@@ -93,7 +92,9 @@ class Normal(eb.Kernel):
         return np.asarray(y[:, 0] + move[:, :, 0])
 
     def crossings(self, rows: eb.Rows, heights: Array, count: int, bounds: Box) -> Array:
-        return crossings(rows, heights, count, bounds)
+        return crossings_of(
+            rows.y, lambda some: precision(rows.take(some), full=True), heights, count, bounds
+        )
 
     def compress(self, rows: eb.Rows, accuracy: Accuracy) -> eb.Rows | None:
         return {Accuracy.COARSE: binned, Accuracy.FINE: finely_binned, Accuracy.EXACT: condensed}[accuracy](

@@ -4,15 +4,14 @@ When rows have oblong noise that points different ways, a point far from all of 
 No ascent from a row leads there, so the search must be given it as a start.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-import empbayes as eb
-from empbayes.data import Array
-from empbayes.numerics import Box
-from empbayes_plugins.kernels.normal.confine import confined
-from empbayes_plugins.kernels.normal.noise import precision
+from empbayes._base.arrays import Array
+from empbayes.numerics.box import Box
+from empbayes.numerics.confine import confined
 
 MOST_NUMBERS = 3e6  # caps the pairs of rows times the entries of a precision matrix
 FAR = 2.0  # rows closer than this squared Mahalanobis distance are skipped: an ascent from either would do
@@ -25,20 +24,22 @@ class Bumps(NamedTuple):
     heights: Array
 
 
-def crossings(rows: eb.Rows, heights: Array, count: int, box: Box) -> Array:
-    """The `count` highest crossings of two rows, then of three. `heights` scales each row's likelihood."""
-    dimension = rows.y.shape[1]
+def crossings_of(
+    centres: Array, precisions: Callable[[slice], Array], heights: Array, count: int, box: Box
+) -> Array:
+    """The `count` highest crossings of two normal bumps, then of three. `precisions` gives those of some rows."""
+    dimension = centres.shape[1]
     most = int(MOST_NUMBERS**0.5 / dimension)
-    rows, heights = rows.take(slice(most)), heights[:most]
-    precisions = precision(rows, full=True)
-    if len(precisions) == 1:
-        return rows.y[:0]
-    singles = Bumps(rows.y, precisions, heights)
-    pairs = _crossed(singles, singles, count, np.triu(np.ones((len(rows),) * 2, bool), 1))
+    singles = Bumps(centres[:most], precisions(slice(most)), heights[:most])
+    if len(singles.precisions) == 1:
+        return centres[:0]
+    pairs = _crossed(singles, singles, count, np.triu(np.ones((len(singles.heights),) * 2, bool), 1))
     found = [pairs]
     if dimension > 2:
         found.append(
-            _crossed(Bumps(*(part[: most**2 // len(rows)] for part in pairs)), singles, count, np.True_)
+            _crossed(
+                Bumps(*(part[: most**2 // len(singles.heights)] for part in pairs)), singles, count, np.True_
+            )
         )
     return np.concatenate([confined(bumps.centres, bumps.precisions, box) for bumps in found])
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from empbayes.data import Array
-from empbayes.numerics import Box
+from empbayes._base.arrays import Array
+from empbayes.numerics.box import Box
 
 
 def confined(centres: Array, precisions: Array, box: Box) -> Array:

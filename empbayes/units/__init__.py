@@ -1,0 +1,1 @@
+"""Long tables: units with many observations, formulas, and the parameters that all units share."""
