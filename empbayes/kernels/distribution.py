@@ -4,13 +4,13 @@ import inspect
 import math
 import threading
 from annotationlib import Format
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, TransformedDistribution
+from torch.distributions import Distribution, TransformedDistribution, constraints
 
 from empbayes._base.arrays import Array, check_number, refuse
 from empbayes._base.errors import InputError
@@ -18,6 +18,9 @@ from empbayes.data import Rows
 from empbayes.kernels.base import Kernel
 
 _SAMPLING = threading.Lock()  # torch's distributions draw from the one global generator
+# Just short of where the exponential of theta, of a difference or two, or one less a sigmoid rounds to zero.
+LIMITS = (512.0, 256.0, 128.0, 32.0)
+STEEP = 1e6  # a parameter that changes this many times over as theta is halved is exponential in it
 
 
 class DistributionKernel(Kernel):
@@ -39,12 +42,20 @@ class DistributionKernel(Kernel):
     def _distribution(self, theta: Tensor, columns: Mapping[str, Tensor]) -> Any:
         try:
             distribution = self.function(theta, **columns)
-        except ValueError as error:
-            cause = str(error).partition("\n")[0].rstrip(":")
+        except NotImplementedError as error:
+            if "total_count" not in str(error):
+                raise
             raise InputError(
-                f"The kernel's distribution refused its parameters: {cause}. Check the columns, "
-                "and say which theta are allowed: eb.Kernel.from_distribution(fn, support=...)."
+                "A Multinomial cannot take a column as its total_count. Leave that argument out: "
+                "each row's total is the sum of its counts."
             ) from error
+        except ValueError as error:
+            if (distribution := self._at_limit(theta, columns)) is None:
+                cause = str(error).partition("\n")[0].rstrip(":")
+                raise InputError(
+                    f"The kernel's distribution refused its parameters: {cause}. Check the columns, "
+                    "and say which theta are allowed: eb.Kernel.from_distribution(fn, support=...)."
+                ) from error
         if not hasattr(distribution, "log_prob"):
             raise InputError(
                 f"The kernel's function returned {type(distribution).__name__}, not a distribution. "
@@ -52,14 +63,36 @@ class DistributionKernel(Kernel):
             )
         return distribution
 
+    def _at_limit(self, theta: Tensor, columns: Mapping[str, Tensor]) -> Any:
+        """The distribution with theta held short of where a parameter rounds to zero or infinity.
+
+        A logit that far out stands for an infinite one. The result is None for any other kind of refusal.
+        """
+
+        def within(limits: Tensor) -> Any:
+            try:
+                return self.function(theta.clamp(-limits, limits), **columns)
+            except ValueError:
+                return None
+
+        for limit in LIMITS:
+            limits = theta.new_full(theta.shape[2:], limit)
+            if within(limits) is None:
+                continue
+            for index in np.ndindex(*limits.shape):  # a large location must stay where it is
+                limits[index] = math.inf
+                if within(limits) is None:
+                    limits[index] = limit
+            held, halved = within(limits), within(limits / 2)
+            ratios = (a / b for a, b in zip(_tensors(held), _tensors(halved), strict=False))
+            return held if any((ratio.log().abs() > math.log(STEEP)).any() for ratio in ratios) else None
+        return None
+
     def log_prob(self, y: Tensor, theta: Tensor, **columns: Tensor) -> Tensor:
         distribution = self._distribution(theta, columns)
         _stop_validating(distribution)
         values: Tensor = distribution.log_prob(y)
-        try:
-            possible = _possible(distribution, y)
-        except NotImplementedError:
-            return values
+        possible = _possible(distribution, y)
         return values if possible.all() else values.masked_fill(~possible, -math.inf)
 
     def check(self, y: Array, columns: Mapping[str, Array]) -> Rows:
@@ -106,13 +139,45 @@ class DistributionKernel(Kernel):
 
 def _possible(distribution: Any, y: Tensor) -> Tensor:
     """A transformed distribution's support is its last transform's whole range, so ask its base too."""
-    possible: Tensor = distribution.support.check(y)
+    try:
+        possible = _satisfies(distribution.support, y)
+    except AttributeError, NotImplementedError:
+        possible = y.new_ones((), dtype=torch.bool)
     if type(distribution).log_prob is not TransformedDistribution.log_prob:
         return possible
+    kept = y.ndim - len(distribution.event_shape)
     for transform in reversed(distribution.transforms):
         y = transform.inv(y)
     inner = _possible(distribution.base_dist, y)
-    return possible & (inner.flatten(possible.ndim).all(dim=-1) if inner.ndim > possible.ndim else inner)
+    if inner.ndim > kept:
+        inner = inner.flatten(kept).all(dim=-1)
+    return possible & inner
+
+
+def _satisfies(support: Any, y: Tensor) -> Tensor:
+    """`support.check`, but true where it cannot tell, and with a multinomial's total left to the row.
+
+    Its `log_prob` is conditional on the row's own total. The `total_count`, one by default, is for sampling.
+    """
+    if support is None or isinstance(support, type(constraints.dependent)):
+        return y.new_ones((), dtype=torch.bool)
+    inner = support
+    while hasattr(inner, "base_constraint"):
+        inner = inner.base_constraint
+    if isinstance(inner, constraints.multinomial):
+        counts: Tensor = (y >= 0) & (y == y.round())
+        return counts.flatten(-support.event_dim).all(dim=-1)
+    possible: Tensor = support.check(y)
+    return possible
+
+
+def _tensors(distribution: Any) -> Iterator[Tensor]:
+    """Its parameters, and those of the distributions that it is built from."""
+    for part in getattr(distribution, "__dict__", {}).values():
+        if isinstance(part, Tensor):
+            yield part
+        elif isinstance(part, Distribution):
+            yield from _tensors(part)
 
 
 def _stop_validating(distribution: Any) -> None:
