@@ -51,14 +51,16 @@ def integrated(
     for _ in range(4):  # each round comes a hundred times closer to a peak that the cells are too wide for
         mode = edges[np.argmax(log_density(edges))]
         edges = np.union1d(edges, (mode + OFFSETS).clip(edges[0], edges[-1]))
+    heights = _exp(log_density(edges))
     while True:
         middles, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
         # Splitting where the density changes closes in on peaks and jumps.
-        rough = np.abs(np.diff(_exp(log_density(edges)))) * widths > CELL_ERROR
-        finer = np.union1d(edges, middles[rough])
-        if len(finer) == len(edges) or len(finer) > MAX_CELLS:
+        rough = np.abs(np.diff(heights)) * widths > CELL_ERROR
+        cells = np.flatnonzero(rough & (middles > edges[:-1]) & (middles < edges[1:]))
+        if not len(cells) or len(edges) + len(cells) > MAX_CELLS:
             return Masses(middles, edges[1:], _exp(log_density(middles)) * widths)
-        edges = finer
+        edges = np.insert(edges, cells + 1, middles[cells])
+        heights = np.insert(heights, cells + 1, _exp(log_density(middles[cells])))
 
 
 def _exp(values: Array) -> Array:
