@@ -81,7 +81,7 @@ def _noise_levels(view: View) -> Array:
     """Each row's noise over the typical row's. It must not depend on y, as a count's own width does."""
     data = view.posteriors.data
     if data.kernel.is_location:
-        widths = np.where(np.isnan(view.estimates[0]), np.nan, view.estimates[1])
+        widths = np.where(np.isnan(view.estimates.values), np.nan, view.estimates.widths)
     elif (effort := getattr(data.kernel, "effort", None)) and not view.implied_counts:
         widths = np.broadcast_to(data.rows.columns[effort], len(data.rows))[:, None] ** -0.5
     else:

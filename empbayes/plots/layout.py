@@ -29,7 +29,8 @@ def kinds(view: View) -> list[str]:
     if view.has_sample:
         found = ["prior", "shrinkage"]
         with suppress(InputError):  # the kernel may have no way to simulate
-            found = ["data", *found, "check"] if len(view.predicted) else found
+            if len(view.predicted):
+                found = ["data", *found] if view.unit_model else ["data", *found, "check"]
     return found + ["intervals"] * bool(view.posterior) + ["convergence"] * isinstance(view.result, Fit)
 
 
@@ -40,6 +41,11 @@ def single(view: View, kind: str) -> Canvas:
         raise InputError(f'A transformed posterior has only "intervals". Plot "{kind}" before the transform.')
     if kind == "convergence" and not isinstance(view.result, Fit):
         raise InputError("A posterior averages many fits, so it has no one history. Plot that of eb.fit.")
+    if kind == "check" and view.unit_model:
+        raise InputError(
+            '"check" tests the stated error of rows that each have their own true value, and a unit has '
+            'many observations of one. Plot "data" to compare them with the model.'
+        )
     if kind == "check":
         return check_figure(check(view))
     figure = canvas(1, 1)
@@ -62,7 +68,7 @@ def _check_panels(pair: Sequence[Any], found: Check) -> None:
 
 def overview(view: View) -> Canvas:
     shown = kinds(view)
-    shape = (2, 3) if "check" in shown else (1, len(shown))
+    shape = (2, 3) if "check" in shown else (2, 2) if len(shown) == 4 else (1, len(shown))
     figure = canvas(*shape)
     places = list(figure.subplots(*shape, squeeze=False).flat)
     if "check" in shown:

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from empbayes._base.arrays import Array
 from empbayes.fitting import Fit
+from empbayes.kernels.capabilities import Locates
 from empbayes.plots.canvas import ALERT, MODEL, PALE, PLAIN, RAW, finish, short, span
 from empbayes.plots.check import VERDICTS, Check
 from empbayes.plots.view import View
@@ -23,11 +24,12 @@ def data(axes: Axes, view: View) -> None:
     shown = view.axes if count == view.dimension else list(range(min(count, 2)))
     y, predicted = (_complete(values[:, shown]) for values in (view.y, view.predicted))
     names = [short(view.y_names(count)[axis]) for axis in shown]
+    label = "observations" if view.unit_model else "rows"
     if len(shown) == 1:
-        _histogram(axes, y[:, 0], predicted[:, 0])
+        _histogram(axes, y[:, 0], predicted[:, 0], label)
         names.append("density")
     elif len(y):
-        _contours(axes, y, predicted)
+        _contours(axes, y, predicted, label)
     finish(axes, "The data and the fitted density", *names)
 
 
@@ -39,7 +41,7 @@ def _density(values: Array, edges: Array) -> Array:
     return np.asarray(np.histogram(values, edges)[0] / np.diff(edges) / max(len(values), 1))
 
 
-def _histogram(axes: Axes, y: Array, predicted: Array) -> None:
+def _histogram(axes: Axes, y: Array, predicted: Array, label: str) -> None:
     (low, high), bins = span(y), int(np.clip(1.5 * len(y) ** 0.5, 8, 70))
     if (predicted == predicted.round()).all():
         step = np.ceil((high - low) / max(bins, 40))
@@ -49,24 +51,24 @@ def _histogram(axes: Axes, y: Array, predicted: Array) -> None:
     else:
         edges, fine = np.linspace(low, high, bins + 1), np.linspace(low, high, 241)
         curve, marker = gaussian_filter(_density(predicted, fine), 1.5), ""
-    axes.stairs(_density(y, edges), edges, fill=True, color=PALE, label="rows")
+    axes.stairs(_density(y, edges), edges, fill=True, color=PALE, label=label)
     axes.plot((fine[1:] + fine[:-1]) / 2, curve, color=MODEL, marker=marker, label="fitted")
 
 
-def _contours(axes: Axes, y: Array, predicted: Array) -> None:
+def _contours(axes: Axes, y: Array, predicted: Array, label: str) -> None:
     box = [span(column) for column in y.T]
     if len(y) > DOTS:
         counts, across, up = np.histogram2d(y[:, 0], y[:, 1], 50, box)
         axes.pcolormesh(across, up, counts.T, cmap=GREYS, norm=PowerNorm(0.6), rasterized=True)
     else:
-        _dots(axes, y, RAW, "rows")
+        _dots(axes, y, RAW, label)
     counts, across, up = np.histogram2d(predicted[:, 0], predicted[:, 1], 90, box)
     heights = gaussian_filter(counts, 1.5 if len(predicted) > 100_000 else 2.5)
     ordered = np.sort(heights.ravel())
     levels = np.unique(ordered[np.searchsorted(ordered.cumsum(), np.array([0.1, 0.5]) * ordered.sum())])
     middles = [(edges[1:] + edges[:-1]) / 2 for edges in (across, up)]
     axes.contour(*middles, heights.T, levels, colors=MODEL, linewidths=1.3)
-    axes.plot([], [], color=MODEL, label="fitted: 50% and 90% of rows")
+    axes.plot([], [], color=MODEL, label=f"fitted: 50% and 90% of {label}")
     axes.set(xlim=box[0], ylim=box[1])
 
 
@@ -97,6 +99,11 @@ def prior(axes: Axes, view: View) -> None:
         recurs = counts > 0.002 * len(drawn)
         points, shares, rest = drawn[first[recurs]], counts[recurs] / len(drawn), drawn[~recurs[labels]]
         rest_share = len(rest) / len(drawn)
+    reach, largest = view.reach[:, shown], shares.max(initial=0)
+    far = ((points < reach[0]) | (points > reach[1])).any(axis=1)
+    if far.any():
+        _far_atoms(axes, points[far].clip(*reach), shares[far], largest)
+        points, shares = points[~far], shares[~far]
     if len(shown) == 1:
         _line_prior(axes, points[:, 0], shares, rest[:, 0], rest_share)
     else:
@@ -105,17 +112,45 @@ def prior(axes: Axes, view: View) -> None:
             box = [span(column) for column in np.vstack([rest, points]).T]
             axes.set(xlim=box[0], ylim=box[1])
         if len(points):
-            areas = 3 + 400 * shares / max(shares.max(), 0.1)
+            areas = _areas(shares, largest)
             colour, label = ALERT if len(rest) else MODEL, "exact points, with area for their share"
             axes.scatter(points[:, 0], points[:, 1], areas, color=colour, alpha=0.6, lw=0, label=label)
     names = [f"true {short(view.theta_names[axis])}" for axis in shown]
-    names += ["density" if len(rest) else "share of rows"]
+    names += ["density" if len(rest) else f"share of {view.noun}s"]
+    if isinstance(view.result, Fit) and view.rows is None and not isinstance(given.kernel, Locates):
+        _compress(axes, points)
     title = "The prior: how true values are spread"
     if isinstance(given, ConditionalPrior):
         title = (
-            "The prior, over all rows" if view.has_sample else "The prior, before each row's shift and scale"
+            f"The prior, over all {view.noun}s"
+            if view.has_sample
+            else f"The prior, before each {view.noun}'s shift and scale"
         )
     finish(axes, title, *names[:2])
+
+
+def _areas(shares: Array, largest: float) -> Array:
+    return 3 + 400 * shares / max(largest, 0.1)
+
+
+def _far_atoms(axes: Axes, edges: Array, shares: Array, largest: float) -> None:
+    """Atoms that may stand for infinity, at the edge that they lie beyond."""
+    edges, which = np.unique(edges, axis=0, return_inverse=True)
+    shares, label = np.bincount(which, shares), f"{shares.sum():.1%} further out, perhaps at infinity"
+    if edges.shape[1] == 1:
+        axes.vlines(edges[:, 0], 0, shares, color=ALERT, linestyles=":")
+        axes.plot(edges[:, 0], shares, "D", color=ALERT, markersize=5, label=label)
+    else:
+        areas = _areas(shares, largest)
+        axes.scatter(edges[:, 0], edges[:, 1], areas, color=ALERT, marker="D", alpha=0.6, lw=0, label=label)
+
+
+def _compress(axes: Axes, points: Array) -> None:
+    """Without rows nothing shows which atoms stand for infinity, so a very wide axis turns logarithmic."""
+    for values, set_scale in zip(points.T, (axes.set_xscale, axes.set_yscale), strict=False):
+        near = max(np.sort(np.abs(values))[len(values) // 4], 1)
+        if 100 * near < np.abs(values).max():
+            set_scale("symlog", linthresh=10 ** np.ceil(np.log10(near)))
 
 
 def _line_prior(axes: Axes, points: Array, shares: Array, rest: Array, rest_share: float) -> None:
@@ -134,34 +169,42 @@ def _line_prior(axes: Axes, points: Array, shares: Array, rest: Array, rest_shar
 
 
 def shrinkage(axes: Axes, view: View) -> None:
-    raw, mean = view.estimates[0][:, view.axes], view.moments[0][:, view.axes]
+    raw, mean = view.estimates.values[:, view.axes], view.moments[0][:, view.axes]
+    reach = view.reach[:, view.axes]
+    mean = np.where((mean < reach[0]) | (mean > reach[1]), np.nan, mean)
     names = [short(view.theta_names[axis]) for axis in view.axes]
     if len(names) == 1:
-        _dots(axes, np.hstack([raw, mean]), MODEL, "rows")
+        _dots(axes, np.hstack([raw, mean]), MODEL, f"{view.noun}s")
         limits = span(raw)
         axes.plot(limits, limits, "--", color=RAW, linewidth=1, label="unchanged")
-        axes.set(xlim=limits, ylim=span(np.append(raw, mean)))
+        axes.set(xlim=limits, ylim=span(np.append(raw, mean[~np.isnan(raw)])))
         names = [f"raw {names[0]}", f"denoised {names[0]}"]
     else:
         _dots(axes, raw, RAW, "raw")
         _dots(axes, mean, MODEL, "denoised")
         box = [span(column) for column in np.vstack([raw, mean]).T]
         axes.set(xlim=box[0], ylim=box[1])
-    finish(axes, "Raw and denoised", *names)
+    share = view.estimates.peakless.mean()
+    finish(axes, "Raw and denoised" + f" ({share:.0%} have no raw value)" * bool(share >= 0.005), *names)
 
 
 def intervals(axes: Axes, view: View) -> None:
     top, axis = view.leaders, view.axes[0]
     places = np.arange(len(top.rows))
-    axes.hlines(places, top.low, top.high, color=MODEL)
-    axes.plot(top.mean, places, "o", color=MODEL, markersize=4, label=f"denoised, {view.level:.0%} interval")
+    low, mean, high = (values.clip(*view.reach[:, axis]) for values in (top.low, top.mean, top.high))
+    axes.hlines(places, low, high, color=MODEL)
+    axes.plot(mean, places, "o", color=MODEL, markersize=4, label=f"denoised, {view.level:.0%} interval")
+    cut = np.array([low != top.low, mean != top.mean, high != top.high])
+    if cut.any():
+        ends, heights = np.array([low, mean, high])[cut], places[cut.nonzero()[1]]
+        axes.plot(ends, heights, "D", color=ALERT, markersize=5, label="further out")
     if np.isfinite(top.raw).any():
         axes.plot(top.raw, places, "x", color=RAW, markersize=5, label="raw")
     if view.null is not None and top.low.min() <= view.null[axis] <= top.high.max():
         axes.axvline(view.null[axis], color=PALE, zorder=0)
     axes.set_yticks(places, [short(label, 24) for label in top.labels], fontsize=8, **PLAIN)
     axes.set_ylim(len(places) - 0.3, -0.7)
-    title = "Top rows" if view.posterior else "Top rows (intervals too narrow)"
+    title = f"Top {view.noun}s" + " (intervals too narrow)" * (not view.posterior)
     finish(axes, title, short(view.theta_names[axis]), "")
 
 
@@ -175,7 +218,7 @@ def convergence(axes: Axes, view: View) -> None:
         if some.any():
             axes.semilogy(rounds[some], gaps[some], color=colour, marker=marker, label=label)
     axes.axhline(fit.outline.tol, color=RAW, linestyle="--", linewidth=1, label="tolerance")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     finish(axes, "Converged" if fit.converged else "NOT converged", "iteration", "distance from the best fit")
 
 

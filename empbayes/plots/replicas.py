@@ -1,5 +1,7 @@
 """What was observed in some rows, and what else their noise could have given."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 
@@ -9,9 +11,10 @@ from empbayes._base.threads import single_threaded_libraries
 from empbayes.kernels import Kernel, NormalNoise
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.independent import Independent
-from empbayes.kernels.locating import located
 
 CELLS = 200
+
+type Columns = Mapping[str, Array]
 
 
 def observed(data: Dataset) -> Array:
@@ -27,19 +30,6 @@ def observed(data: Dataset) -> Array:
     return np.where(seen, data.rows.y.reshape(len(data.rows), -1), np.nan)
 
 
-def estimates(data: Dataset) -> tuple[Array, Array]:
-    """Each row's best theta on its own, NaN if it has none, and its likelihood's width. Both (rows, d)."""
-    shape = len(data.rows), int(np.prod(data.theta_shape))
-    centres, widths = np.full((2, *shape), np.nan)
-    if data.noisy.any():
-        kernel, rows = data.kernel, data.select(data.noisy)
-        rows = located(kernel, rows, kernel.theta_box(shape[1]), torch.device("cpu"))
-        centres[data.noisy], widths[data.noisy] = rows.centres, rows.widths
-    if (y := observed(data)).shape == shape:
-        centres[np.isnan(y)] = np.nan
-    return centres if data.known is None else np.where(np.isnan(data.known), centres, data.known), widths
-
-
 def replicas(data: Dataset, theta: Array, rng: np.random.Generator) -> Array:
     """New values of y, (rows, copies, its coordinates), from true values of shape (rows, copies, d)."""
     kernel, (count, copies, _) = data.kernel, theta.shape
@@ -53,25 +43,34 @@ def replicas(data: Dataset, theta: Array, rng: np.random.Generator) -> Array:
     if not data.noisy.any():
         return found
     rows = data.select(data.noisy)
-    columns = {
-        name: np.broadcast_to(values, (len(rows), *values.shape[1:])).repeat(copies, axis=0)
-        for name, values in rows.columns.items()
-    }
     shape = y.shape[1:] if isinstance(kernel, NormalNoise) else data.theta_shape
-    values = theta[data.noisy].reshape(-1, *shape)
-    if type(kernel).sample is not Kernel.sample:
-        drawn = kernel.sample(values, rng, **columns)
-    elif rows.y.ndim == 1:
-        with single_threaded_libraries():
-            drawn = _from_density(kernel, rows.y, values, columns, rng)
-    else:
-        raise InputError("This plot simulates new rows, so a kernel of several values needs a sample method.")
-    found[data.noisy] = drawn.reshape(len(rows), copies, -1)
+    values = theta[data.noisy].reshape(len(rows), copies, *shape)
+    found[data.noisy] = simulated(kernel, rows.y, values, rows.columns, {}, rng)
     return np.where(np.isnan(y[:, None]), np.nan, found)
 
 
+def simulated(
+    kernel: Kernel, y: Array, theta: Array, columns: Columns, shared: Columns, rng: np.random.Generator
+) -> Array:
+    """As `replicas`, for rows that all have a likelihood. `shared` holds keywords that are not by row."""
+    count, copies, *shape = theta.shape
+    columns = {
+        name: np.broadcast_to(values, (count, *values.shape[1:])).repeat(copies, axis=0)
+        for name, values in columns.items()
+    }
+    theta = theta.reshape(-1, *shape)
+    if type(kernel).sample is not Kernel.sample:
+        drawn = kernel.sample(theta, rng, **columns, **shared)
+    elif y.ndim == 1:
+        with single_threaded_libraries():
+            drawn = _from_density(kernel, y, theta, columns, shared, rng)
+    else:
+        raise InputError("This plot simulates new rows, so a kernel of several values needs a sample method.")
+    return drawn.reshape(count, copies, -1)
+
+
 def _from_density(
-    kernel: Kernel, y: Array, theta: Array, columns: dict[str, Array], rng: np.random.Generator
+    kernel: Kernel, y: Array, theta: Array, columns: Columns, shared: Columns, rng: np.random.Generator
 ) -> Array:
     """Draws from `log_prob` alone, on cells that are finest where the rows are."""
     reach = np.ptp(y) / 2 + y.std() or 1.0
@@ -84,6 +83,7 @@ def _from_density(
     places = edges[:-1] + (widths // 2 if whole else widths / 2)
     for some in np.array_split(np.arange(len(theta)), 1 + len(theta) // 400):
         own = {name: torch.tensor(values[some, None]) for name, values in columns.items()}
+        own |= {name: torch.tensor(values) for name, values in shared.items()}
         logs = kernel.log_prob(torch.tensor(places[None]), torch.tensor(theta[some, None]), **own)
         chances = (logs.nan_to_num(-np.inf) + torch.tensor(np.log(widths))).softmax(dim=1).cumsum(dim=1)
         cells.append((chances.numpy()[:, :-1] < rng.random((len(some), 1))).sum(axis=1))

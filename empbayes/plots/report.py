@@ -15,9 +15,13 @@ from empbayes.plots.canvas import Canvas
 from empbayes.plots.check import VERDICTS, check
 from empbayes.plots.notebook import as_html
 from empbayes.plots.view import Result, View
-from empbayes.plots.wording import CAPTIONS, findings, has_signs, number
+from empbayes.plots.wording import caption, findings, has_signs, number
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+PREMISES = {
+    "row": "Each row is a noisy measurement of a true value.",
+    "unit": "Each unit has a true value, which its observations measure with noise.",
+}
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1d2329; background: white; max-width: 66rem;
   margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
@@ -44,16 +48,17 @@ def write_report(
     with replacing(path) as draft:
         if isinstance(thing, Mapping):
             body = _groups(thing, names, row_labels or {})
+            view = View(next(iter(thing.values())))
         else:
-            body = _section(View(thing, names, row_labels), "h2", pictures=True)
+            body = _section(view := View(thing, names, row_labels), "h2", pictures=True)
         heading = escape(title or "Empirical Bayes report")
         page = (
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
             f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
             f"<title>{heading}</title><style>{STYLE}</style></head>\n<body><h1>{heading}</h1>\n"
-            "<p>Each row is a noisy measurement of a true value. Together, the rows show how true values "
-            f"are spread, and that sharpens the estimate for each one.</p>\n{body}</body></html>\n"
+            f"<p>{PREMISES[view.noun]} Together, the {view.noun}s show how true values are spread, and that "
+            f"sharpens the estimate for each one.</p>\n{body}</body></html>\n"
         )
         draft.write_text(page, encoding="utf-8", errors="replace")
 
@@ -62,7 +67,8 @@ def _groups(groups: Mapping[Any, Result], names: Sequence[str] | None, labels: M
     pictured = layout.pictured(groups)
     parts = [f"<p>There are {len(groups):,} groups, each fitted on its own.</p>"]
     if len(pictured) < len(groups):
-        parts.append(f"<p>The {len(pictured)} largest come first, with plots and top rows.</p>")
+        noun = View(groups[pictured[0]]).noun
+        parts.append(f"<p>The {len(pictured)} largest come first, with plots and top {noun}s.</p>")
     for label in [*pictured, *(label for label in groups if label not in pictured)]:
         view = View(groups[label], names, labels.get(label))
         parts += [f"<h2>{escape(str(label))}</h2>", _section(view, "h3", label in pictured)]
@@ -76,12 +82,14 @@ def _section(view: View, tag: str, pictures: bool) -> str:
     if found := check(view) if "check" in kinds else None:
         text = f"<strong>{VERDICTS[found.verdict]}.</strong> {found.reason}"
         parts.append(f'<p class="verdict {found.verdict}">{text}</p>')
+    if view.unit_model and len(shared := view.result.shared):
+        parts += [f"<{tag}>Shared parameters</{tag}>", _shared_table(shared)]
     if pictures:
-        figures = [_figure(layout.single(view, kind), kind) for kind in kinds if kind != "check"]
-        figures += [_figure(layout.check_figure(found), "check")] if found else []
+        figures = [_figure(view, layout.single(view, kind), kind) for kind in kinds if kind != "check"]
+        figures += [_figure(view, layout.check_figure(found), "check")] if found else []
         parts += [f"<{tag}>Plots</{tag}>", _notes(view), f'<div class="plots">{"".join(figures)}</div>']
         if view.rows is not None:
-            parts += [f"<{tag}>Top rows</{tag}>", _table(view)]
+            parts += [f"<{tag}>Top {view.noun}s</{tag}>", _table(view)]
     parts.append(
         f'<details><summary>The model</summary><div class="wide">{as_html(view.result)}</div></details>'
     )
@@ -94,23 +102,28 @@ def _notes(view: View) -> str:
         notes.append(f"Of the {view.dimension} coordinates, the two with the clearest signal are shown.")
     if view.has_sample and len(view.index) < view.data.fitted.sum():
         notes.append(
-            f"Plots use {len(view.index):,} rows drawn at random. The top rows are from all of them."
+            f"Plots use {len(view.index):,} {view.noun}s drawn at random. "
+            f"The top {view.noun}s are from all of them."
         )
     return f'<p class="note">{" ".join(notes)}</p>' if notes else ""
 
 
-def _figure(figure: Canvas, kind: str) -> str:
+def _figure(view: View, figure: Canvas, kind: str) -> str:
     source = "data:image/png;base64," + base64.b64encode(figure._repr_png_()).decode()
     return (
         f'<figure class="{kind}"><img src="{source}" alt="Plot: {kind}">'
-        f"<figcaption>{CAPTIONS[kind]}</figcaption></figure>"
+        f"<figcaption>{caption(view, kind)}</figcaption></figure>"
     )
 
 
 def _table(view: View) -> str:
     top, axis = view.leaders, view.axes[0]
     text = partial(number, detail=np.median(top.high - top.low) if view.posterior else np.ptp(top.mean))
-    columns = {"Row": top.labels, "Raw": [*map(text, top.raw)], "Denoised": [*map(text, top.mean)]}
+    columns = {
+        view.noun.title(): top.labels,
+        "Raw": [*map(text, top.raw)],
+        "Denoised": [*map(text, top.mean)],
+    }
     if view.posterior:
         ends = zip(top.low, top.high, strict=True)
         columns[f"{view.level:.0%} interval"] = [f"{text(low)} to {text(high)}" for low, high in ends]
@@ -119,14 +132,33 @@ def _table(view: View) -> str:
             columns["Chance of no effect, or the other sign, at most"] = [
                 f"{p:.1%}" if p >= 0.001 else "under 0.1%" for p in doubts
             ]
+    null = number(0 if view.null is None else view.null[axis])
+    note = f"The {view.noun}s whose denoised {view.theta_names[axis]} is furthest from {null}."
+    return _as_table(columns, note, "top")
+
+
+def _shared_table(shared: Any) -> str:
+    def text(values: Any) -> list[str]:
+        return [number(value, error) for value, error in zip(values, shared.se, strict=True)]
+
+    columns = {
+        "Name": [*map(str, shared.index)],
+        "Estimate": text(shared.estimate),
+        "Standard error": text(shared.se),
+        "90% interval": [
+            f"{low} to {high}" for low, high in zip(text(shared.low), text(shared.high), strict=True)
+        ],
+    }
+    return _as_table(columns, "These are the same for every unit, and are learned with the prior.", "shared")
+
+
+def _as_table(columns: Mapping[str, list[str]], note: str, kind: str) -> str:
     head = "".join(f"<th>{name}</th>" for name in columns)
     rows = "".join(
         f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row)}</tr>"
         for row in zip(*columns.values(), strict=True)
     )
-    null = number(0 if view.null is None else view.null[axis])
-    note = f"The rows whose denoised {view.theta_names[axis]} is furthest from {null}."
     return (
         f'<p class="note">{escape(note)}</p><div class="wide">'
-        f'<table class="top"><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>'
+        f'<table class="{kind}"><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table></div>'
     )

@@ -15,8 +15,12 @@ from empbayes.denoising import Posterior, PosteriorModel
 from empbayes.fitting import Fit
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
-from empbayes.plots.replicas import estimates, observed, replicas
-from empbayes.priors import ConditionalPrior, Prior
+from empbayes.kernels.units import Units
+from empbayes.numerics import Box
+from empbayes.plots.observations import Observations
+from empbayes.plots.raw import Estimates, estimates
+from empbayes.plots.replicas import observed, replicas
+from empbayes.priors import ConditionalPrior, DiscretePrior, Prior
 from empbayes.priors.posteriors import UnderPrior
 
 type Result = Fit | Posterior | PosteriorModel
@@ -68,9 +72,11 @@ class View:
         self.dimension = math.prod(self.posterior._posteriors.shape if self.posterior else result.prior.shape)
         self.implied_counts = bool(self.posterior and self.posterior.learned.reader.counts)
         self.rows = rows_of(result)
+        self.unit_model = result.unit_model if isinstance(result, Fit) else result.learned.unit_model
+        self.noun = "unit" if self.unit_model else "row"  # what each result belongs to
         if self.rows and self.row_labels is not None and len(self.row_labels) != len(self.rows.rows):
             raise InputError(
-                f"There are {len(self.row_labels):,} row_labels for {len(self.rows.rows):,} rows."
+                f"There are {len(self.row_labels):,} row_labels for {len(self.rows.rows):,} {self.noun}s."
             )
 
     @property
@@ -87,6 +93,10 @@ class View:
 
     def y_names(self, count: int) -> list[str]:
         given = self.rows.labels.columns if self.names is None and self.rows else self.names
+        if (units := self.unit_model) and units.formula:  # `names` are then theta's
+            given = str(units.formula.parsed.response)
+        elif units and given is None:
+            given = units.arguments.get("y")
         given = [given] if isinstance(given, str) else given
         if given is not None and len(given) == count:
             return [str(name) for name in given]
@@ -96,10 +106,18 @@ class View:
     def theta_names(self) -> list[str]:
         if self.transformed:
             return [f"transformed value {axis}" for axis in range(self.dimension)]
-        kernel = self.rows.kernel if self.rows else self.result.prior.kernel
+        units = self.unit_model
+        if units and units.formula:
+            given = [self.names] if isinstance(self.names, str) else list(self.names or ())
+            return [*map(str, given if len(given) == self.dimension else units.theta_names)]
+        kernel = units.kernel if units else self.rows.kernel if self.rows else self.result.prior.kernel
         names = list((kernel and kernel.theta_names) or self.y_names(self.dimension))
         effort = getattr(kernel, "effort", None)
-        if self.rows and effort in self.rows.given and not self.implied_counts:
+        if units and not (kernel and (kernel.theta_names or kernel.is_location or effort)):
+            # Under a user's kernel, theta need not be on the scale of y.
+            return names if self.names is not None or self.dimension > 1 else ["theta"]
+        given_columns = units.arguments if units else self.rows.given if self.rows else ()
+        if effort in given_columns and not self.implied_counts:
             return [f"{name} ÷ {effort}" for name in names]
         return names
 
@@ -145,8 +163,10 @@ class View:
 
     def _posteriors(self, index: Index) -> UnderPrior:
         posteriors = self.posterior._posteriors if self.posterior else None
-        prior = posteriors.prior if isinstance(posteriors, UnderPrior) else self.result.prior
-        return UnderPrior(prior.part(index), self.data.take(index), CPU)
+        prior, added = self.result.prior, None
+        if isinstance(posteriors, UnderPrior):
+            prior, added = posteriors.prior, None if posteriors.added is None else posteriors.added[index]
+        return UnderPrior(prior.part(index), self.data.take(index), CPU, added=added)
 
     @cached_property
     def posteriors(self) -> UnderPrior:
@@ -155,11 +175,47 @@ class View:
 
     @cached_property
     def y(self) -> Array:
-        return observed(self.posteriors.data)
+        return self._observations.y if self.unit_model else observed(self.posteriors.data)
 
     @cached_property
-    def estimates(self) -> tuple[Array, Array]:
-        return estimates(self.posteriors.data)
+    def _observations(self) -> Observations:
+        kernel = self.data.kernel
+        assert isinstance(kernel, Units)
+        most = max(SAMPLED // kernel.observations.y[0].size, FEWEST_ROWS)
+        return Observations(kernel, self.index, most, self.rng(4))
+
+    @cached_property
+    def bounds(self) -> Box:
+        """The limits on theta that the prior was learned within."""
+        result, support = self.result, self.data.kernel.theta_box(math.prod(self.data.theta_shape))
+        if isinstance(result, Fit):
+            return result.bounds or support
+        if link := getattr(result.prior, "link", None):
+            return Box(np.maximum(link.box.low, support.low), np.minimum(link.box.high, support.high))
+        return support
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        return self._estimates(self.posteriors.data)
+
+    def _estimates(self, data: Dataset) -> Estimates:
+        try:
+            return estimates(data, self.bounds)
+        except InputError:
+            if not isinstance(prior := self.result.prior, DiscretePrior):
+                raise
+            # A kernel may need bounds, which a posterior's atoms do not record. Their own range serves.
+            return estimates(data, prior.box)
+
+    @cached_property
+    def reach(self) -> Array:
+        """(2, d): limits for the axes. An atom beyond them may stand for infinity, and lie anywhere."""
+        may_be_far = isinstance(self.result.prior, DiscretePrior) and self.has_sample and not self.transformed
+        if may_be_far and self.estimates.peakless.any():
+            reach, bounds = self.estimates.reach(), np.array([self.bounds.low, self.bounds.high])
+            # An atom on a bound close by is drawn where it is.
+            return np.where(np.abs(bounds - reach) < reach[1] - reach[0], bounds, reach)
+        return np.outer([-np.inf, np.inf], np.ones(self.dimension))
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
@@ -183,6 +239,8 @@ class View:
     @cached_property
     def predicted(self) -> Array:
         """Values of y that the fitted model gives for rows like these."""
+        if self.unit_model:
+            return self._observations.replicas(self.prior_draws, max(DRAWN // self.y.size, 10), self.rng(1))
         return replicas(self.posteriors.data, self.prior_draws, self.rng(1)).reshape(-1, self.y.shape[1])
 
     @cached_property
@@ -211,12 +269,16 @@ class View:
             )
         else:
             posteriors = self._posteriors(rows)
-            raw = estimates(posteriors.data)[0][:, axis]
+            raw = self._estimates(posteriors.data).values[:, axis]
             low, high = (_quantile(posteriors, (1 + side * self.level) / 2)[:, axis] for side in (-1, 1))
         labels = self.data.labels.index if self.row_labels is None else self.row_labels
         labels = getattr(labels, "iloc", labels)
-        text = [f"row {row}" if labels is None else str(labels[int(row)]) for row in rows]
+        text = [f"row {row}" if labels is None else _label(labels[int(row)]) for row in rows]
         return Top(rows, text, raw, self.means[rows, axis], low, high)
+
+
+def _label(label: Any) -> str:
+    return " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
 
 
 def draws(posteriors: UnderPrior, count: int, rng: np.random.Generator) -> Array:

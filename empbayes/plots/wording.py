@@ -1,11 +1,14 @@
 """What a report says, in plain words."""
 
+import re
+
 import numpy as np
 
 from empbayes._base.arrays import Array
 from empbayes.fitting import Fit
+from empbayes.kernels.units import Units
 from empbayes.plots.view import View
-from empbayes.priors import ConditionalPrior
+from empbayes.priors import ConditionalPrior, DiscretePrior
 
 SIGNS_UP_TO = 5  # coordinates; beyond it the sign figures take longer than the whole fit
 
@@ -23,6 +26,10 @@ CAPTIONS = {
 }
 
 
+def caption(view: View, kind: str) -> str:
+    return re.sub(r"\brow(?=s?\b)", view.noun, CAPTIONS[kind])
+
+
 def number(value: float, detail: float = 0) -> str:
     """With the decimals that give a difference of `detail` three digits."""
     if np.isnan(value):
@@ -37,16 +44,24 @@ def has_signs(view: View) -> bool:
 
 
 def findings(view: View) -> list[str]:
-    result, lines = view.result, []
+    result, noun, lines = view.result, view.noun, []
     if view.rows is None:
         lines.append("This model was loaded from a file, which holds no rows.")
     else:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in view.data.left_out().items() if count)
         each = f", with {view.dimension} values each" * (view.dimension > 1)
         rest = f" Some were not learned from: {causes}." if causes else ""
-        lines.append(f"There are {len(view.data.rows):,} rows{each}.{rest}")
+        if isinstance(kernel := view.data.kernel, Units):
+            each = f", with {len(kernel.observations):,} observations in all"
+        lines.append(f"There are {len(view.data.rows):,} {noun}s{each}.{rest}")
+    if view.unit_model and view.unit_model.formula:
+        lines.append(
+            f"The model is {view.unit_model.formula.text}. A unit's true values are its random terms, "
+            "on the scale of the link and with the other terms at zero."
+        )
     if view.has_sample and not view.transformed:
         lines += [_spread(view, axis) for axis in view.axes]
+        lines += _infinities(view)
     if view.posterior and view.null is not None and has_signs(view):
         called = (view.posterior.svalue <= 0.1).reshape(view.means.shape)
         lines += [
@@ -56,15 +71,32 @@ def findings(view: View) -> list[str]:
     prior = view.posterior and view.posterior.prior
     if isinstance(prior, ConditionalPrior) and prior.trends.uses_noise:
         lines.append(
-            "Here noisy rows tend to have other true values than precise ones, so each row is pulled toward "
-            "what is usual at its own noise level. --no-use-noise turns that off."
+            f"Here noisy {noun}s tend to have other true values than precise ones, so each {noun} is pulled "
+            "toward what is usual at its own noise level. --no-use-noise turns that off."
         )
     if isinstance(result, Fit):
         lines.append(
             f"The fit puts the true values on {len(result.prior):,} points, and "
             + ("is the best possible, within its tolerance. " if result.converged else "did NOT converge. ")
-            + "Such points overstate how sure each row is: for intervals, use denoise."
+            + f"Such points overstate how sure each {noun} is: for intervals, use denoise."
         )
+    return lines
+
+
+def _infinities(view: View) -> list[str]:
+    lines, prior = [], view.result.prior
+    if share := view.estimates.peakless.mean():
+        lines.append(
+            f"{share:.1%} of the {view.noun}s have no raw value: on its own, such a {view.noun}'s best value "
+            "is infinite, at a bound, or not unique."
+        )
+    if isinstance(prior, DiscretePrior):
+        far = ((prior.points < view.reach[0]) | (prior.points > view.reach[1])).any(axis=1)
+        if far.any():
+            lines.append(
+                f"{prior.weights[far].sum():.1%} of the prior lies so far out that it may stand for "
+                "infinity. The data hardly tell where it is, nor the means that depend on it."
+            )
     return lines
 
 
@@ -77,8 +109,9 @@ def _doubts(view: View) -> list[str]:
     if not (view.posterior.lfsr.reshape(view.means.shape)[top.rows, axis][clear] > 0.5).any():
         return []
     return [
-        f"Some intervals leave out {number(view.null[axis])} though the row is not called. Calls assume the "
-        "worst: that as many rows as the data allow have exactly no effect. If none can, use --null none."
+        f"Some intervals leave out {number(view.null[axis])} though the {view.noun} is not called. Calls "
+        f"assume the worst: that as many {view.noun}s as the data allow have exactly no effect. "
+        "If none can, use --null none."
     ]
 
 
@@ -91,18 +124,21 @@ def _spread(view: View, axis: int) -> str:
         return f"between {number(low, high - low)} and {number(high, high - low)}"
 
     name = f"{view.theta_names[axis]}: nine" if view.theta_names != ["value"] else "Nine"
-    return (
-        f"{name} in ten raw values lie {middle(view.estimates[0][:, axis])}. "
-        f"With the noise taken out, nine in ten true values lie {middle(view.prior_draws[..., axis])}."
+    raw, true = (
+        view.estimates.values[:, axis],
+        f"in ten true values lie {middle(view.prior_draws[..., axis])}.",
     )
+    if np.isnan(raw).all():
+        return f"{name} {true}"
+    return f"{name} in ten raw values lie {middle(raw)}. With the noise taken out, nine {true}"
 
 
 def _calls(view: View, axis: int, offsets: Array) -> str:
     assert view.null is not None
     null, where = number(view.null[axis]), f" in {view.theta_names[axis]}" * (view.dimension > 1)
     if not len(offsets):
-        return f"No row can be told from {null}{where} with confidence."
+        return f"No {view.noun} can be told from {null}{where} with confidence."
     return (
-        f"{(offsets > 0).sum():,} rows can be called above {null}{where}, "
+        f"{(offsets > 0).sum():,} {view.noun}s can be called above {null}{where}, "
         f"and {(offsets < 0).sum():,} below. Expect at most about one in ten of those calls to be wrong."
     )
