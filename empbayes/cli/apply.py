@@ -6,7 +6,7 @@ from typing import Any
 
 import empbayes as eb
 from empbayes._base.errors import InputError
-from empbayes.cli import data, denoise, flags, output, remembered
+from empbayes.cli import data, denoise, flags, long_flags, output, remembered
 from empbayes.cli.groups import JOIN, Result, each_group
 
 HELP = "Apply a saved model to a file's rows. The columns are those it was saved with, unless named."
@@ -25,28 +25,38 @@ def run(arguments: argparse.Namespace) -> None:
     from empbayes.saving import read
 
     saved, notes = read(arguments.model)
-    remembered.recall(arguments, notes)
+    first = next(iter(saved.values())) if isinstance(saved, dict) else saved
+    kernel, means_only = _kernel(first), isinstance(first, eb.Fit)
+    units = getattr(getattr(first, "learned", first), "unit_model", None)
+    long_flags.give_way(arguments, kernel)
+    remembered.recall(arguments, notes, units)
     if isinstance(saved, dict) and not arguments.by:
         raise InputError(
             f"{arguments.model} holds a model for each group. Name the groups' column with --by."
         )
-    first = next(iter(saved.values())) if isinstance(saved, dict) else saved
-    kernel, means_only = _kernel(first), isinstance(first, eb.Fit)
-    given = data.load(arguments, kernel, [] if means_only else denoise.extra_columns(kernel))
+    given = data.load(arguments, kernel, [] if means_only else denoise.extra_columns(kernel), saved=units)
     files = output.Output(arguments, given, kernel, ["mean"] if means_only else denoise.FIGURES)
 
     def work(part: data.Data, label: str) -> Result:
         model = _model_of(saved, label) if isinstance(saved, dict) else saved
         if model is None:
             raise InputError(f"The model has no such group, which holds {len(part.rows):,} row(s).")
-        columns = part.arrays | ({"covariates": part.covariates} if part.covariates else {})
+        columns = part.call
         if isinstance(model, eb.Fit):
-            summary: Any = {} if arguments.json else f"{'rows':<16}{len(part.rows):,}"
-            return Result(model, {"mean": model.posterior_mean(**columns)}, summary)
+            means = model.posterior_mean(**columns)
+            return Result(model, {"mean": means}, _summary(model, len(means), arguments.json))
         post = model.posterior(**columns) if isinstance(model, eb.Prior) else model.apply(**columns)
         return denoise.result_of(post, arguments)
 
     files.deliver(each_group(given, arguments.by, work))
+
+
+def _summary(fit: eb.Fit, count: int, as_data: bool) -> str | dict[str, Any]:
+    from empbayes.cli.long_table import unit_summary
+
+    if as_data:
+        return unit_summary(count, fit.shared) if fit.unit_model else {}
+    return f"{'units' if fit.unit_model else 'rows':<16}{count:,}"
 
 
 def _model_of(saved: dict[Any, Any], label: str) -> Any:
@@ -65,6 +75,8 @@ def _model_of(saved: dict[Any, Any], label: str) -> Any:
 def _kernel(model: Any) -> eb.Kernel:
     from empbayes.kernels.building import as_kernel
 
+    if isinstance(model, eb.Fit) and model.unit_model:
+        return model.unit_model.kernel
     source = (
         model if isinstance(model, eb.Prior) else model.prior if isinstance(model, eb.Fit) else model.learned
     )

@@ -25,7 +25,7 @@ def entries_of(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str
     spreads = [flag_of(column) for column in SPREADS if column in arguments.columns and column in own]
     if len(spreads) > 1:
         raise InputError(f"{' and '.join(spreads)} both give the noise. Keep one.")
-    given = {"y": y}
+    given, width = {"y": y} if y else {}, len(y) or 1  # a formula has one outcome, and no --y
     for column, entries in arguments.columns.items():
         flag = flag_of(column)
         if column in COLUMNS and column not in own and not takes_any:
@@ -39,11 +39,13 @@ def entries_of(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str
         if column in MATRICES:
             given[column] = entries
             continue
-        if len(entries) not in (1, len(y)):
+        if len(entries) > 1 and not y:
+            raise InputError(f"{flag} has {len(entries)} entries. With --formula, give one.")
+        if len(entries) not in (1, width):
             raise InputError(
                 f"{flag} has {len(entries)} entries and --y has {len(y)}. Give one each, or one for all."
             )
-        given[column] = entries * (len(y) // len(entries))
+        given[column] = entries * (width // len(entries))
     return given if arguments.weights is None else {**given, "weights": [arguments.weights.strip()]}
 
 

@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 from empbayes._base.errors import InputError, RowError
 from empbayes.cli.columns import MATRICES, as_argument, entries_of
 from empbayes.cli.flags import flag_of
+from empbayes.cli.long_flags import is_long
 
 if TYPE_CHECKING:
     from empbayes._base.arrays import Array, Index
+    from empbayes.cli.long_table import LongTable, Reading
     from empbayes.kernels.base import Kernel
     from empbayes.tables import Table
     from empbayes.tables.numbers import Numbers
+    from empbayes.units.model import UnitModel
 
 
 @dataclass(frozen=True)
@@ -29,21 +32,36 @@ class Data:
     covariates: dict[str, Any]
     sources: dict[str, list[str]]
     absent: list[str]  # the kernel's columns that were not given
+    long: LongTable | None = None
+
+    @property
+    def call(self) -> dict[str, Any]:
+        """The keywords that give these rows to the library."""
+        if self.long:
+            return self.arrays | self.long.named | {"data": self.long.frame}
+        return self.arrays | ({"covariates": self.covariates} if self.covariates else {})
 
     def part(self, rows: Index) -> Data:
         arrays = {name: values[rows] for name, values in self.arrays.items()}
         covariates = {name: values[rows] for name, values in self.covariates.items()}
-        return replace(self, rows=self.rows[rows], arrays=arrays, covariates=covariates)
+        long = self.long and self.long.part(rows)
+        return replace(self, rows=self.rows[rows], arrays=arrays, covariates=covariates, long=long)
 
     @contextmanager
     def own_names(self) -> Iterator[None]:
         """Reword the library's faults with the file's column names and row numbers."""
+        from empbayes.kernels.evaluator import KernelFault
         from empbayes.tables.table import place
 
         try:
             yield
         except RowError as error:
             row, *coordinate = error.index
+            if self.long and isinstance(error.__context__, KernelFault):  # the kernel's rows are units
+                first = self.long.firsts()[row]
+                label = " / ".join(str(self.long.frame[name][first]) for name in self.long.grouping)
+                where = place(int(self.rows[first]))
+                raise InputError(f'Unit "{label}", from {where}, {error.fault}. {error.advice}') from None
             sources = self.sources.get(error.argument, [error.argument])
             whole = not coordinate or error.argument in MATRICES
             name = " or ".join(dict.fromkeys(sources)) if whole else sources[coordinate[0]]
@@ -56,24 +74,36 @@ class Data:
 
 
 def load(
-    arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str] = (), table: Table | None = None
+    arguments: argparse.Namespace,
+    kernel: Kernel,
+    also: Sequence[str] = (),
+    table: Table | None = None,
+    saved: UnitModel | None = None,
 ) -> Data:
     """`also` names the columns that the command takes beyond the kernel's own. `table` replaces the file."""
     import numpy as np
 
+    from empbayes.cli.long_table import Reading
     from empbayes.tables import read_numbers
 
     y, given = arguments.y, entries_of(arguments, kernel, also)
+    long = Reading(arguments, saved) if is_long(arguments) else None
     entries = list(dict.fromkeys(name for names in given.values() for name in names))
     side = list(dict.fromkeys([*arguments.covariates, *arguments.groups]))
     if table is None:
-        table = _table(arguments, [name for name in entries if name in y or not _is_number(name)] + side)
+        wanted = [name for name in entries if name in y or not _is_number(name)]
+        table = _table(arguments, wanted + side + (long.columns if long else []))
     if len(set(map(table.position, y))) < len(y):
         raise InputError("--y names the same column twice. Name each once.")
     for name in [*side, *(arguments.by or [])]:
         if table.position(name) in map(table.position, y):
             raise InputError(f'Column "{name}" is in --y, so it cannot be a covariate or a group too.')
+    if arguments.unit is not None and table.position(arguments.unit) in map(table.position, y):
+        raise InputError(f'Column "{arguments.unit}" is in --y, so it cannot name the units too.')
     names = [name for name in entries if table.has(name) or not _is_number(name)]
+    names += (
+        [name for name in long.numbers(table, arguments.decimal_comma) if name not in names] if long else []
+    )
     numbers, rows = read_numbers(table, names, arguments.decimal_comma), len(table)
 
     def stacked(entries: list[str]) -> Array:
@@ -89,9 +119,24 @@ def load(
     data = Data(table, numbers, table.first_row + np.arange(rows), {}, covariates, sources, absent)
     with data.own_names():
         for flag, columns in given.items():
-            argument, data.arrays[argument] = as_argument(kernel, flag, stacked(columns), len(y))
+            argument, data.arrays[argument] = as_argument(kernel, flag, stacked(columns), len(y) or 1)
             sources[argument] = sources[flag]
-    return data
+    return _as_long(data, long, given) if long else data
+
+
+def _as_long(data: Data, reading: Reading, given: dict[str, list[str]]) -> Data:
+    named: dict[str, Any] = {"covariates": list(data.covariates)} if data.covariates else {}
+    for argument, entries in given.items():
+        if argument not in data.arrays or argument in MATRICES:  # its values are not the file's own
+            continue
+        if all(name in data.numbers.columns for name in entries):
+            named[argument] = entries if len(entries) > 1 else entries[0]
+        elif len(set(entries)) == 1:
+            named[argument] = float(entries[0])
+    long = reading.table(data.table, data.covariates | data.numbers.columns, named)
+    sources = {name: [f'Column "{name}"'] for name in reading.columns}
+    sources |= {"unit": sources[long.grouping[0]], "y": [reading.outcome]}
+    return replace(data, sources=sources | data.sources, long=long)
 
 
 def _table(arguments: argparse.Namespace, wanted: list[str]) -> Table:

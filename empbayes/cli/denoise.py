@@ -6,7 +6,8 @@ import sys
 from typing import Any
 
 import empbayes as eb
-from empbayes.cli import data, flags, kernel, output
+from empbayes._base.errors import InputError
+from empbayes.cli import data, flags, kernel, long_flags, output
 from empbayes.cli.groups import Result, each_group
 
 HELP = "Estimate each row's true value, with an interval and a sign call."
@@ -48,15 +49,19 @@ def run(arguments: argparse.Namespace) -> None:
 
     spec = kernel.truncated(arguments.kernel) if arguments.truncated else arguments.kernel or "normal"
     noise, family = as_kernel(spec), registry.build("prior", arguments.prior)
+    long_flags.settle(arguments, noise)
+    if long_flags.is_long(arguments) and "df" in arguments.columns and "df" not in noise.column_names():
+        raise InputError("A long table takes --df only for a kernel that has it, such as --kernel student_t.")
     given = data.load(arguments, noise, extra_columns(noise))
     # Where only the rows can tell whether there is a null, its columns are checked at writing.
-    has_null = isinstance(arguments.null, float | list) or noise.for_data(given.arrays["y"]).is_location
+    is_location = not given.long and noise.for_data(given.arrays["y"]).is_location
+    has_null = isinstance(arguments.null, float | list) or is_location
     files = output.Output(arguments, given, noise, FIGURES + NULL_FIGURES if has_null else FIGURES)
     options = {name: getattr(arguments, name) for name in ("null", "use_noise", "seed")}
     options |= {"kernel": noise, "prior": family, "progress": sys.stderr.isatty()}
 
     def work(part: data.Data, _: str) -> Result:
-        post = eb.denoise(**part.arrays, covariates=part.covariates or None, **options)
+        post = eb.denoise(**part.call, **options)
         return result_of(post, arguments)
 
     files.deliver(each_group(given, arguments.by, work))
@@ -74,7 +79,10 @@ def result_of(post: eb.Posterior, arguments: argparse.Namespace) -> Result:
 
 
 def _summary(post: eb.Posterior) -> dict[str, Any]:
+    from empbayes.cli.long_table import unit_summary
+
     return {
+        **(unit_summary(len(post.units), post.shared) if post.learned.unit_model else {}),
         "prior": post.choice,
         "null_share": None if post.learned.null_priors is None else post.null_share.tolist(),
         "sign_calls": (post.svalue <= CALL_RATE).sum(axis=0).tolist() if post.has_null else None,

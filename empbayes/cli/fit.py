@@ -8,7 +8,7 @@ from typing import Any
 
 import empbayes as eb
 from empbayes._base.errors import InputError
-from empbayes.cli import data, flags, kernel, output
+from empbayes.cli import data, flags, kernel, long_flags, output
 from empbayes.cli.groups import WHOLE, Groups, Result, each_group
 from empbayes.cli.messages import note
 
@@ -44,7 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     output.check_paths(arguments, arguments.config)
     model = _model(arguments)
-    species = getattr(model.kernel, "truncated", False) and len(arguments.y) == 1
+    long_flags.settle(arguments, model.kernel)
+    if arguments.effort is not None and long_flags.is_long(arguments):
+        raise InputError(
+            "--effort needs one count for each species, so it takes neither --formula nor --unit."
+        )
+    species = getattr(model.kernel, "truncated", False) and len(arguments.y) == 1 and arguments.unit is None
     if arguments.effort is not None and not species:
         raise InputError("--effort is for one column of counts whose zeros are never seen (--truncated).")
     from empbayes._base.threads import single_threaded_libraries
@@ -61,7 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
     files = output.Output(arguments, given, model.kernel, ["mean"])
 
     def work(part: data.Data, label: str) -> Result:
-        fit = model.fit(**part.arrays, progress=sys.stderr.isatty())
+        fit = model.fit(**part.call, progress=sys.stderr.isatty())
         unseen = _unseen(fit, arguments.effort) if species else {}
         with single_threaded_libraries(model.settings.threads):
             means = {"mean": fit.posterior_mean()} if arguments.out else {}
@@ -78,7 +83,12 @@ def _summary(
     if not fit.converged:
         note(f"the fit{f' of {label}' if label else ''} stopped at its limit before converging.")
     figures = {"atoms": len(fit.prior), "log_likelihood": fit.log_likelihood, "gap": fit.gap, **unseen}
-    return {name: value if math.isfinite(value) else None for name, value in figures.items()}
+    summary = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+    if fit.unit_model is None:
+        return summary
+    from empbayes.cli.long_table import unit_summary
+
+    return unit_summary(len(fit.units), fit.shared) | summary
 
 
 def _model(arguments: argparse.Namespace) -> eb.MixingModel:

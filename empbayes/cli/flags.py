@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from empbayes.cli import long_flags
+
 # Listed here so that --help need not load the kernels. Any other kernel's columns work in the same way.
 COLUMNS = {
     "se": "standard errors: normal, student_t, laplace",
@@ -32,9 +34,7 @@ class _Column(argparse.Action):
 def add_arguments(parser: argparse.ArgumentParser, learns: bool = True, **meanings: str) -> None:
     """`learns` is false where a saved model is applied. `meanings` rewords the help of a column."""
     parser.add_argument("file", type=Path, help="delimited text, Parquet or Excel; - is standard input")
-    parser.add_argument(
-        "--y", required=learns, type=_names, metavar="A[,B]", help="the columns of estimates or counts"
-    )
+    parser.add_argument("--y", type=_names, metavar="A[,B]", help="the columns of estimates or counts")
     if learns:
         parser.add_argument("--weights", metavar="COL", help="how many rows each row stands for")
     parser.add_argument("--by", type=_names, metavar="A[,B]", help="treat each group of rows on its own")
@@ -55,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser, learns: bool = True, **meanin
         group.add_argument(
             f"--{name}", action=_Column, dest=argparse.SUPPRESS, type=_names, metavar="C[,D]", help=meaning
         )
+    long_flags.add_arguments(parser, learns)
     parser.set_defaults(columns={}, weights=None, covariates=[], groups=[])
 
 

@@ -9,7 +9,6 @@ from empbayes._base.errors import ConvergenceError, InputError
 if TYPE_CHECKING:
     from empbayes._base.arrays import Array, Index
     from empbayes.cli.data import Data
-    from empbayes.tables import Table
 
 WHOLE = ""  # the label of a table that is not split
 BLANK, JOIN = "(blank)", " / "
@@ -36,7 +35,7 @@ class Groups:
 
 
 def each_group(given: Data, by: Sequence[str] | None, work: Callable[[Data, str], Result]) -> Groups:
-    groups = Groups(_split(given.table, by) if by else {WHOLE: given.rows})
+    groups = Groups(split(given, by))
     for label, rows in groups.rows.items():
         part = given.part(rows) if by else given
         try:
@@ -52,11 +51,14 @@ def each_group(given: Data, by: Sequence[str] | None, work: Callable[[Data, str]
     return groups
 
 
-def _split(table: Table, by: Sequence[str]) -> dict[str, Index]:
+def split(given: Data, by: Sequence[str] | None) -> dict[str, Index]:
     import numpy as np
 
     from empbayes.tables import read_labels
 
+    if not by:
+        return {WHOLE: given.rows}
+    table = given.table
     members: dict[tuple[str, ...], list[int]] = {}
     for row, key in enumerate(zip(*(read_labels(table, table.position(name)) for name in by), strict=True)):
         members.setdefault(key, []).append(row)

@@ -62,19 +62,30 @@ def _paths(arguments: argparse.Namespace) -> dict[str, Path]:
     return {flag: path for flag in FILES if (path := getattr(arguments, flag, None))}
 
 
+def _terms(result: Any) -> list[str]:
+    """A formula's random terms, which are theta's coordinates."""
+    return list(getattr(result, "learned", result).unit_model.theta_names)
+
+
 class Output:
     """Made before the long work, so that a table which cannot take `figures` is refused early."""
 
     def __init__(
         self, arguments: argparse.Namespace, given: Data, kernel: Kernel, figures: list[str]
     ) -> None:
+        from empbayes.cli.unit_rows import UnitRows
         from empbayes.tables import check_output
 
         self._arguments, self._given = arguments, given
-        self._coordinates = added.coordinate_names(kernel, arguments.y, given.arrays["y"])
+        self._coordinates = (
+            added.coordinate_names(kernel, arguments.y, given.arrays["y"]) if arguments.y else []
+        )
+        self._units = UnitRows(given, arguments.by) if given.long else None
         if getattr(arguments, "label", None):
             given.table.position(arguments.label)
-        if arguments.out:
+        if arguments.out and self._units:
+            self._units.check(arguments.out)
+        elif arguments.out:
             check_output(given.table, arguments.out, added.column_names(self._coordinates, figures))
 
     def deliver(self, groups: Groups) -> None:
@@ -127,6 +138,9 @@ class Output:
     def _out(self, groups: Groups, draft: Path) -> str:
         from empbayes.tables import write_table
 
+        if self._units:
+            names = {label: self._coordinates or _terms(own.model) for label, own in groups.results.items()}
+            return self._units.write(groups, names, draft)
         given = self._given
         parts = [(groups.rows[label], own.figures) for label, own in groups.results.items()]
         columns = added.columns(self._coordinates, parts, len(given.rows))
@@ -141,18 +155,19 @@ class Output:
     def _plot(self, groups: Groups, draft: Path) -> None:
         from empbayes.plots import save_plot
 
-        save_plot(self._models(groups), draft, names=self._coordinates)
+        save_plot(self._models(groups), draft, names=self._coordinates or None)
 
     def _report(self, groups: Groups, draft: Path) -> None:
         from empbayes.plots.report import write_report
 
         file, labels = self._arguments.file, self._row_labels()
         if labels is not None:
-            labels = self._whole_or_each(
-                {label: labels[groups.rows[label]].tolist() for label in groups.results}
-            )
+            rows = self._units.firsts if self._units else groups.rows
+            labels = self._whole_or_each({label: labels[rows[label]].tolist() for label in groups.results})
         title = None if str(file) == "-" else file.name
-        write_report(self._models(groups), draft, title=title, names=self._coordinates, row_labels=labels)
+        write_report(
+            self._models(groups), draft, title=title, names=self._coordinates or None, row_labels=labels
+        )
 
     def _row_labels(self) -> Any:
         from empbayes.tables import holds_numbers, read_labels
@@ -160,6 +175,8 @@ class Output:
         table = self._given.table
         if self._arguments.label:
             return read_labels(table, table.position(self._arguments.label))
+        if self._units:
+            return None
         used = set(map(table.position, [*(self._arguments.by or []), *self._given.numbers.columns]))
         for position in range(len(table.names)):
             if position not in used and not holds_numbers(table, position):

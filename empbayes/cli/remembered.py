@@ -8,6 +8,7 @@ from empbayes.cli.columns import SPREADS
 
 if TYPE_CHECKING:
     from empbayes.cli.data import Data
+    from empbayes.units.model import UnitModel
 
 LISTS = ("y", "by", "covariates", "groups")
 LEVEL = 0.9
@@ -20,11 +21,16 @@ def notes(arguments: argparse.Namespace, given: Data) -> dict[str, Any]:
     return {"flags": flags | {"columns": arguments.columns, "level": getattr(arguments, "level", LEVEL)}}
 
 
-def recall(arguments: argparse.Namespace, notes: Any) -> None:
+def recall(arguments: argparse.Namespace, notes: Any, units: UnitModel | None = None) -> None:
     """Fill in the flags that were not given. A model saved from Python may have any notes, or none."""
     flags: Any = notes.get("flags") if isinstance(notes, dict) else None
     if not _is_sound(flags):
-        flags = {name: [] for name in LISTS} | {"columns": {}, "level": LEVEL}
+        flags = (
+            {name: [] for name in LISTS}
+            | {"columns": {}, "level": LEVEL}
+            | (_flags_of(units) if units else {})
+        )
+    _recall_units(arguments, units)
     for place, name in enumerate(arguments.y or []):
         if name in flags["y"] and flags["y"].index(name) != place:
             raise InputError(f"--y is in another order than the model's. Give {','.join(flags['y'])}.")
@@ -36,10 +42,38 @@ def recall(arguments: argparse.Namespace, notes: Any) -> None:
     replaced |= {"corr"} if "cov" in arguments.columns else set()
     kept = {name: entries for name, entries in flags["columns"].items() if name not in replaced}
     arguments.columns = kept | arguments.columns
-    if not arguments.y:
+    if not arguments.y and arguments.formula is None:
         raise InputError(
             f"{arguments.model} does not name its columns. Give --y, and the noise, such as --se."
         )
+
+
+def _flags_of(units: UnitModel) -> dict[str, Any]:
+    """The flags that stand for the names and numbers in a call from Python."""
+    columns = {
+        name: [str(entry) for entry in (value if isinstance(value, list | tuple) else [value])]
+        for name, value in units.arguments.items()
+        if name != "unit" or name in units.kernel.column_names()
+    }
+    y, covariates = columns.pop("y", []), columns.pop("covariates", [])
+    return {"y": [] if units.formula else y, "covariates": covariates, "columns": columns}
+
+
+def _recall_units(arguments: argparse.Namespace, units: UnitModel | None) -> None:
+    if units is None:
+        if arguments.unit is not None:
+            raise InputError(f"{arguments.model} was not fitted to a long table. Leave out --unit.")
+    elif units.formula:
+        if arguments.y or arguments.unit is not None:
+            raise InputError(
+                f'{arguments.model} has the formula "{units.formula.text}", which names its columns. '
+                "Leave out --y and --unit."
+            )
+        arguments.formula = units.formula.text
+    elif arguments.unit is None and "unit" not in units.kernel.column_names():
+        if not isinstance(unit := units.arguments.get("unit"), str):
+            raise InputError(f"{arguments.model} does not name its column of units. Give --unit.")
+        arguments.unit = unit
 
 
 def _is_sound(flags: Any) -> bool:

@@ -13,6 +13,7 @@ from empbayes._base.errors import InputError
 from empbayes._base.extras import optional
 from empbayes.cli import added, data
 from empbayes.cli.groups import WHOLE, Groups
+from empbayes.cli.long_flags import is_long
 from empbayes.cli.output import Output
 from empbayes.fitting.model import MixingModel
 from empbayes.kernels.base import Kernel
@@ -27,6 +28,7 @@ def is_wanted(arguments: argparse.Namespace, model: MixingModel) -> bool:
     needs = {
         "a Parquet file": parquet.is_plain_file(arguments.file) and arguments.sheet is None,
         'backend "newton" and objective "likelihood"': model.streams,
+        "a fit without --formula or --unit": not is_long(arguments),
         "a fit without --by": not arguments.by,
         "counts that are not truncated": not getattr(model.kernel, "truncated", False),
         "an --out other than a workbook": not (arguments.out and arguments.out.suffix.lower() in EXCEL),
