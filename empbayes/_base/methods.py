@@ -19,6 +19,13 @@ class Saveable:
         save(self, path)
 
 
+def smooth_ends(units: Any, data: Any, box: Any, settings: Any) -> Any:
+    """For `Fit.shared`: the intervals of the free numbers under a smooth prior, as `denoise` finds them."""
+    from empbayes.denoising.long_tables import ends_under_mixtures
+
+    return ends_under_mixtures(units, data, box, settings)
+
+
 class Plottable:
     def plot(self: Any, kind: str | None = None, **options: Any) -> Any:
         """A Matplotlib figure: an overview, or one `kind` of plot."""

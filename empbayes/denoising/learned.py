@@ -60,7 +60,7 @@ class Learned:
     def posterior(self, data: Dataset, own: Prior | None = None, own_null: Prior | None = None) -> Posterior:
         """The posteriors of some rows. The last two are the leave-one-out priors of the fitted rows."""
         prior = self.prior.for_data(data) if own is None else own
-        added = self.unit_model and added_covariances(self.unit_model, prior, data, self.device, self.threads)
+        added = added_covariances(self.unit_model, prior, data, self.device, self.threads)
         posteriors = UnderPrior(prior, data, self.device, self.threads, added)
         if self.null is None:
             return Posterior(self, data, posteriors, None)

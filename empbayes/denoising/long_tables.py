@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from scipy.special import softmax, stdtrit
 
+from empbayes import registry
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
+from empbayes._base.progress import Bar
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.effects import REACH
 from empbayes.denoising.family import PriorFamily
@@ -20,6 +22,7 @@ from empbayes.kernels.quadrature import MAX_DIMENSION
 from empbayes.kernels.units import Units
 from empbayes.numerics import Box
 from empbayes.priors import NormalMixturePrior, Prior
+from empbayes.solver.settings import Settings
 from empbayes.units.joint import Joint, Maximum
 from empbayes.units.mixture import Mixture
 from empbayes.units.model import UnitModel
@@ -47,7 +50,8 @@ def with_shared(
         )
     if len(box.low) > MAX_DIMENSION:
         raise InputError(
-            f"With shared parameters, denoise takes a theta of at most {MAX_DIMENSION} coordinates. Use eb.fit."
+            f"With shared parameters, denoise takes a theta of at most {MAX_DIMENSION} coordinates. "
+            "Use eb.fit."
         )
     with data.naming_rows():
         start = started(units, kernel, rows, box, work.device, work.rng)
@@ -81,6 +85,14 @@ def with_shared(
     return units, with_units(data, *moved(start.kernel, start.rows, units.free, drift, box, work.device))
 
 
+def ends_under_mixtures(units: UnitModel, data: Dataset, box: Box, settings: Settings) -> Array:
+    """(2, p): 90% intervals of the free numbers."""
+    work = Work(torch.device(settings.device), np.random.default_rng(settings.seed), Bar(False, ""))
+    found = with_shared(units, data, box, registry.build("prior", "mixtures"), work)[0]
+    errors = np.linalg.norm(found.doubts[:, : len(found.free)], axis=0)
+    return np.asarray(found.free + np.outer([-REACH, REACH], errors))
+
+
 def _averaged(found: list[Maximum], evidences: list[float], size: int) -> tuple[Array, Array]:
     """The mean and covariance of the free numbers and then the prior's mean."""
     means = np.array([np.append(each.free, each.mixture.weights @ each.mixture.means) for each in found])
@@ -94,11 +106,12 @@ def _averaged(found: list[Maximum], evidences: list[float], size: int) -> tuple[
 
 
 def added_covariances(
-    units: UnitModel, prior: Prior, data: Dataset, device: torch.device, threads: int | None
+    units: UnitModel | None, prior: Prior, data: Dataset, device: torch.device, threads: int | None
 ) -> Array | None:
     """(units, d, d): what the shared parameters' errors add to each posterior, on the link's real line."""
     if (
-        not units.doubts.size
+        not units
+        or not units.doubts.size
         or not isinstance(prior, NormalMixturePrior)
         or not isinstance(data.kernel, Units)
     ):

@@ -53,7 +53,7 @@ class Applicable(Saveable):
 
     @property
     def shared(self) -> Any:
-        """The shared parameters and the covariates' effects, as a pandas table: estimate, se, low and high (90%).
+        """Shared parameters and covariates' effects, as a pandas table: estimate, se, low and high (90%).
 
         Effects on the location of a bounded theta, such as a rate or a chance, are on its logarithm or logit.
         """
@@ -63,7 +63,10 @@ class Applicable(Saveable):
         ).frame()
 
     def predict(self, data: Any = None, **columns: Any) -> Array:
-        """For a long table: the mean outcome of new observations. A model without rows takes every unit as new."""
+        """For a long table: the mean outcome of new observations.
+
+        A model without rows takes every unit as new.
+        """
         return predicted(self.learned.unit_model, self.prior, self._known_units, data, columns)
 
     @property
@@ -71,7 +74,10 @@ class Applicable(Saveable):
         return None
 
     def apply(self, y: Any = None, **columns: Any) -> Posterior:
-        """The posteriors of new rows, under the same learned prior. For a long table, y may be the table itself."""
+        """The posteriors of new rows, under the same learned prior.
+
+        For a long table, y may be the table itself.
+        """
         learned = self.learned
         with single_threaded_libraries(learned.threads, learned.device):
             if learned.unit_model is not None:

@@ -11,10 +11,12 @@ import torch
 
 from empbayes import registry
 from empbayes._base.errors import InputError
+from empbayes._base.methods import smooth_ends
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.fitting.profile import EXACT, Point, Profile
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.locating import located
+from empbayes.kernels.quadrature import MAX_DIMENSION
 from empbayes.kernels.units import Units
 from empbayes.numerics import Box
 from empbayes.priors import DiscretePrior
@@ -52,7 +54,8 @@ def learned(
     """At the best shared parameters, with the prior that the search ended on."""
     if model.objective.is_quadratic:
         raise InputError(
-            f'Objective "{registry.name_of("objective", model.objective)}" needs one density for all the rows, '
+            f'Objective "{registry.name_of("objective", model.objective)}" needs one density for all '
+            "the rows, "
             'which units of their own sizes and designs do not have. Use "likelihood".'
         )
     settings, kernel, rows = model.settings, data.kernel, data.to_fit()
@@ -81,4 +84,9 @@ def with_intervals(
         best: Point = profile.ascended(
             kernel, data.to_fit(), DiscretePrior.on(prior.points, prior.weights), EXACT
         )
-        return units.with_ends(profile.ends(best, best.found.model.cov[:size, :size]))
+        ends = profile.ends(best, best.found.model.cov[:size, :size])
+        # Atoms fit chance gaps between units, so for a unit's covariate the profile alone covered 70%.
+        if len(box.low) <= MAX_DIMENSION and not isinstance(model.atoms, GivenAtoms):
+            smooth = smooth_ends(units, data, box, model.settings)
+            ends = np.stack([np.minimum(ends[0], smooth[0]), np.maximum(ends[1], smooth[1])])
+    return units.with_ends(ends)

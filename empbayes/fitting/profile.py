@@ -1,7 +1,8 @@
 """The NPMLE with shared parameters: their maximum, and intervals from their profile likelihood.
 
 A solve of the prior alternates with Newton steps on the parameters and the atoms together (Wang 2010). The
-likelihood is concave in the prior but not in the parameters, so the search starts again where it may have other maxima.
+likelihood is concave in the prior but not in the parameters, so the search starts again where it may have
+other maxima.
 """
 
 import math
@@ -26,6 +27,8 @@ from empbayes.units.start import Start, moved
 
 ROUNDS, STEPS = 60, 4  # the most solves of the prior in one ascent, and the Newton steps after each
 EXACT, ROUGH = 2e-5, 0.02  # nats; an ascent ends once a round gains less
+FINEST = 1e-7  # nats a unit; a smaller gain is within the prior's own tolerance
+MANY_UNITS = 1500  # with twice as many, there are no restarts, and the first solve is on this many
 BETWEEN = (
     0.3  # a direction with less than this share of its information from within units may have other maxima
 )
@@ -70,39 +73,43 @@ class Profile:
             problem.smooth, problem.movable = self._smooth = self._smooth or (problem.smooth, problem.movable)
             return self._solve(problem, init, nats)
 
+    @property
+    def _still(self) -> bool:
+        """Whether Newton's method must leave the atoms where they are."""
+        return self._pinned or not (self._smooth and self._smooth[1])
+
     def ascended(
         self, kernel: Units, rows: Rows, init: DiscretePrior | None, nats: float, held: Mask | None = None
     ) -> Point:
+        """Until a round gains less than `nats`."""
         gain = math.inf
         for _ in range(ROUNDS):
             # While the parameters are far off, a rough prior serves as well.
-            loose = min(max(gain / 10, nats), 1.0)
+            loose = min(max(gain / 10, nats), 1.0) if gain > ROUGH else nats
             prior, joint = (
                 self._solved(kernel, rows, init, loose),
                 Joint(kernel, rows, self._box, self._device),
             )
-            pinned = self._pinned or not (self._smooth and self._smooth[1])
+            enough = max(nats, FINEST * rows.weights.sum())
             found = joint.maximised(
-                Mixture(prior.weights, prior.points), kernel.free, STEPS, nats / 4, held, pinned
+                Mixture(prior.weights, prior.points), kernel.free, STEPS, enough / 4, held, self._still
             )
-            if ((gain := found.gain) < nats and loose == nats) or time.perf_counter() > self._deadline:
+            if ((gain := found.gain) < enough and loose == nats) or time.perf_counter() > self._deadline:
                 break
             init = DiscretePrior.collapsed(found.mixture.means, found.mixture.weights)
             if found.free is not kernel.free:
                 kernel, rows = moved(kernel, rows, found.free, joint.drift, self._box, self._device)
         return Point(kernel, rows, prior, found)
 
-    def _from(
-        self, point: Point, free: Array, nats: float, held: Mask | None = None, warm: bool = True
-    ) -> Point:
+    def _from(self, point: Point, free: Array, nats: float, held: Mask | None = None) -> Point:
         drift = point.found.model.drift
         atoms = point.prior.points + drift @ (free - point.kernel.free)
         kernel, rows = moved(point.kernel, point.rows, free, drift, self._box, self._device)
-        return self.ascended(
-            kernel, rows, DiscretePrior.on(atoms, point.prior.weights) if warm else None, nats, held
-        )
+        return self.ascended(kernel, rows, DiscretePrior.on(atoms, point.prior.weights), nats, held)
 
     def maximum(self, start: Start) -> Point:
+        if len(start.rows) > 2 * MANY_UNITS:
+            return self._of_many(start.kernel, start.rows)
         jumps = self._jumps(start)
         points = [self.ascended(start.kernel, start.rows, None, ROUGH if len(jumps) else EXACT)]
         for jump in jumps:
@@ -117,6 +124,25 @@ class Profile:
             rivals += [point] * (new and point.found.value > points[0].found.value - 5 * ROUGH)
         finished = (self._from(point, point.found.free, EXACT) for point in rivals)
         return max(finished, key=lambda point: point.found.value)
+
+    def _of_many(self, kernel: Units, rows: Rows) -> Point:
+        """A sample places the atoms.
+
+        The exact solve is left to the caller, since it hardly moves the parameters.
+        """
+        some, prior = rows.take(np.sort(self._rng.choice(len(rows), MANY_UNITS, False))), None
+        for _ in range(ROUNDS):
+            prior = self._solved(kernel, some, prior, ROUGH / 10 if some is rows else 1.0)
+            joint, is_last = Joint(kernel, rows, self._box, self._device), some is rows
+            found = joint.maximised(
+                Mixture(prior.weights, prior.points), kernel.free, STEPS, ROUGH / 20, None, self._still
+            )
+            kernel, rows = moved(kernel, rows, found.free, joint.drift, self._box, self._device)
+            some, prior = rows, DiscretePrior.collapsed(found.mixture.means, found.mixture.weights)
+            if (is_last and found.gain < ROUGH + FINEST * len(rows)) or time.perf_counter() > self._deadline:
+                break
+        assert prior is not None
+        return Point(kernel, rows, prior, found)
 
     def _jumps(self, start: Start) -> Array:
         """Moves from the start along the directions that only differences between units inform."""
@@ -145,7 +171,10 @@ class Profile:
         return np.asarray(-found.shared.cpu().numpy() - explained)
 
     def ends(self, best: Point, cov: Array) -> Array:
-        """(2, p): where each free number's profile has fallen by what a 90% interval allows. `cov` is a first guess."""
+        """(2, p): where each free number's profile has fallen by what a 90% interval allows.
+
+        `cov` is a first guess.
+        """
         size = len(best.kernel.free)
         return np.array(
             [

@@ -93,7 +93,8 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
     def shared(self) -> Any:
         """The shared parameters, as a pandas table by name: estimate, se, low and high (90%).
 
-        The intervals come from the profile likelihood, which is computed on first use.
+        Each interval holds that of the profile likelihood and that of a smooth prior. They are found on first
+        use.
         """
         return (self._with_intervals.effects if self._with_intervals else Effects()).frame()
 
@@ -181,7 +182,8 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
             "model": ", ".join(f"{kind} {getattr(outline, kind)}" for kind in PARTS),
             "units" if self.unit_model else "rows": f"{outline.rows:,} fitted"
             + (f"; left out: {left_out}" if left_out else ""),
-            "log-likelihood": f"{self.log_likelihood:,.4f} ({per_row:.7f} a {'unit' if self.unit_model else 'row'})",
+            "log-likelihood": f"{self.log_likelihood:,.4f} ({per_row:.7f} a "
+            "{'unit' if self.unit_model else 'row'})",
             "gap": f"{self.gap:.1e} ({verdict})",
             **self._shared_lines(),
             "atoms": f"{len(self.prior):,}" + ", the heaviest being" * (len(self.prior) > ATOMS_SHOWN),

@@ -1,7 +1,8 @@
 """Each row's mode and full curvature, by Newton's method.
 
 A row may have no mode: its best theta can be infinite, or it may say nothing along some direction. So each is
-drawn toward the others by a Cauchy penalty, which moves a row that does have one by a tenth of its width at most.
+drawn toward the others by a Cauchy penalty, which moves a row that does have one by a tenth of its width at
+most.
 """
 
 from typing import NamedTuple
@@ -46,6 +47,7 @@ def modes(evaluator: Evaluator, start: Array, box: Box, widths: Array | None = N
         distance = PENALTY * _squares(lags, typical)
         share = PENALTY / (1 + distance)
         curvatures, slope = own + share[:, None, None] * typical, score - share[:, None] * (lags @ typical)
+        curvatures += 1e-280 * np.eye(len(typical))
         free = ~np.where(slope > 0, centres >= box.high, centres <= box.low)
         system = curvatures * ((free[:, :, None] & free[:, None]) | np.eye(len(typical), dtype=bool))
         move = np.linalg.solve(system, (slope * free)[:, :, None])[:, :, 0]
@@ -68,7 +70,7 @@ def modes(evaluator: Evaluator, start: Array, box: Box, widths: Array | None = N
 
 
 def _squares(lags: Array, matrix: Array) -> Array:
-    return np.abs(np.vecdot(lags @ matrix, lags))
+    return np.asarray(np.abs(np.vecdot(lags @ matrix, lags)))
 
 
 def _slopes(evaluator: Evaluator, centres: Array) -> tuple[Array, Array, Array]:

@@ -19,6 +19,7 @@ from empbayes.data.labels import Labels
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.capabilities import Separable, coordinate_of, precision_column
 from empbayes.kernels.evaluator import KernelFault
+from empbayes.kernels.units import Units
 
 MAX_DIMENSION = 200
 
@@ -167,6 +168,10 @@ class Dataset:
             yield
         except KernelFault as fault:
             same, rows = np.ones(len(self.rows), bool), self.rows
+            if isinstance(self.kernel, Units):
+                place, labels = int(fault.row.y[0]), self.labels.index
+                name = "A unit" if labels is None else f"Unit {labels[place]}"
+                refuse(rows.y == place, name, fault.fault, fault.advice)
             for ours, theirs in zip(
                 (rows.y, *rows.columns.values()), (fault.row.y, *fault.row.columns.values()), strict=True
             ):

@@ -111,11 +111,8 @@ class CheckedLikelihood(KernelLikelihood):
         centres, widths = link.bumps(rows.centres, rows.widths)
         return centres, widths if self._seen is None else np.where(self._seen[:, None], widths, np.inf)
 
-    def couplings(self) -> Array | None:
-        if (curvatures := self._rows.curvatures) is None:
-            return None
-        scales = np.sqrt(curvatures.diagonal(axis1=1, axis2=2))
-        return np.asarray(curvatures / scales[:, None] / scales[:, :, None])
+    def curvatures(self) -> Array | None:
+        return self._rows.curvatures
 
     def take(self, index: Index) -> Likelihood:
         seen = None if self._seen is None else self._seen[index]
@@ -146,8 +143,8 @@ class TensorLikelihood(KernelLikelihood):
     def bumps(self, link: Link) -> tuple[Array, Array]:
         return self._checked.bumps(link)
 
-    def couplings(self) -> Array | None:
-        return self._checked.couplings()
+    def curvatures(self) -> Array | None:
+        return self._checked.curvatures()
 
     def take(self, index: Index) -> Likelihood:
         return self._checked.take(index)

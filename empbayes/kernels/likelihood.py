@@ -60,8 +60,8 @@ class Likelihood(ABC):
     def bumps(self, link: Link) -> tuple[Array, Array]:
         """The means and sds, (n, d) each, of normal approximations to the likelihoods on a link's line."""
 
-    def couplings(self) -> Array | None:
-        """(n, d, d): those approximations' precisions, scaled to a diagonal of ones. None if they are diagonal."""
+    def curvatures(self) -> Array | None:
+        """After `bumps`: their precisions, (n, d, d), up to the scale of each axis. None if diagonal."""
         return None
 
     @abstractmethod
@@ -136,8 +136,8 @@ class Shifted(Likelihood):
         )
         return link.bumps(middle, high - low)
 
-    def couplings(self) -> Array | None:
-        return self._base.couplings()
+    def curvatures(self) -> Array | None:
+        return self._base.curvatures()
 
     def take(self, index: Index) -> Likelihood:
         location, scale = (part[index] if len(part) > 1 else part for part in (self._location, self._scale))

@@ -1,4 +1,4 @@
-"""A scalar kernel whose parameter is linear in theta on its link's scale, as in a generalised linear model."""
+"""A scalar kernel whose parameter is linear in theta on its link's scale, as in a GLM."""
 
 import inspect
 from collections.abc import Collection, Mapping
@@ -25,7 +25,10 @@ class OnLine(Protocol):
     """A scalar kernel's capability. Without it, these come from `log_prob` and autograd."""
 
     def on_line(self, y: Tensor, u: Tensor, *args: Any, **columns: Any) -> Tensor | None:
-        """`log_varying` at the theta whose logarithm or logit is u. None if there is no better form."""
+        """`log_prob` where theta's logarithm or logit is u, less any term free of u.
+
+        None if it has no such form.
+        """
 
     def line_derivatives(self, y: Tensor, u: Tensor, *args: Any, **columns: Any) -> tuple[Tensor, Tensor]:
         """Its first and second derivatives in u."""
@@ -66,7 +69,7 @@ class LinearPredictor(Kernel):
             name: values.reshape(-1) if values[0].size == 1 else values
             for name, values in rows.columns.items()
         }
-        shapes = {DESIGN: (len(y), *self.shape), OFFSET: y.shape}
+        shapes = {DESIGN: (len(y), *(self.shape or ())), OFFSET: y.shape}
         own = {name: per_row(name, columns[name], shapes[name]) for name in shapes.keys() & columns.keys()}
         if rows.known is not None:
             raise InputError(
@@ -93,11 +96,18 @@ class LinearPredictor(Kernel):
         return self.at_predictor(y, u, _inner(columns))
 
     def at_predictor(self, y: Tensor, u: Tensor, columns: Mapping[str, Tensor]) -> Tensor:
-        if (
-            isinstance(kernel := self.kernel, OnLine)
-            and (values := kernel.on_line(y, u, **columns)) is not None
-        ):
-            return values + self.kernel.log_constant(y, **columns)
+        if isinstance(self.kernel, OnLine) and (values := self.kernel.on_line(y, u, **columns)) is not None:
+            return values + self.line_constant(y, columns)
+        return self._through_link(y, u, columns)
+
+    def line_constant(self, y: Tensor, columns: Mapping[str, Tensor]) -> Tensor:
+        """What the inner kernel's `on_line` leaves out."""
+        assert isinstance(self.kernel, OnLine)
+        line = self.kernel.on_line(y, zeros := torch.zeros_like(y), **columns)
+        assert line is not None
+        return self._through_link(y, zeros, columns) - line
+
+    def _through_link(self, y: Tensor, u: Tensor, columns: Mapping[str, Tensor]) -> Tensor:
         theta = self.link.along(0, u)
         if not self.link.is_identity:
             inside = inset(self.link.box, TINY)

@@ -150,8 +150,8 @@ def _maximise(
 ) -> tuple[Array, Array, Array, dict[tuple[str, str], Mask]]:
     """Refine the best trial point or guess by golden-section search. On a plateau, take the upper end.
 
-    The third result is zero unless a row's best theta is infinite. It is then how far the log-likelihood falls
-    from there, with the sign of that infinity.
+    The third result is zero unless a row's best theta is infinite. It is then how far the log-likelihood
+    falls from there, with the sign of that infinity.
     """
     best, centre = along(guess[None])[0], guess.copy()
     ends = along(ladder[[0, -1], None])
@@ -199,7 +199,7 @@ def _maximise(
 
 
 def _edge(along: Profile, ladder: Array, best: Array, endless: Array) -> tuple[Array, Array]:
-    """For a likelihood that is highest at infinity: the mode and width of a normal that falls away like it."""
+    """For a likelihood that is highest at infinity: the mode and width of a normal that falls like it."""
     falls = np.minimum(0.8 * np.abs(endless), 2) * np.array([[1 / 16], [1]])  # at a half and at two widths
     places = np.arange(len(ladder), dtype=np.float64)
     flat = np.where(endless > 0, places[-1], 0) * np.ones((2, 1))

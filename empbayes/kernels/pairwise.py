@@ -93,7 +93,7 @@ class PairwiseBlock(Block):
         )
 
     def _metric(self, points: Array, terms: Tensor) -> list[Tensor]:
-        """A row constrains theta less the further out in its tail that lies, which matters for heavy tails."""
+        """A row constrains theta less far out in its tail, which matters for heavy tails."""
         lags = self.tensor(points).T[:, :, None] - self._centres[:, None]
         if self._rows.curvatures is None:
             squares = self._precisions.reciprocal()[:, None]

@@ -83,12 +83,10 @@ class Quadrature:
                 f'With this noise, smooth priors take {MAX_DIMENSION} coordinates at most. Try "discrete".'
             )
         (centres, widths), device = self._likelihood.bumps(self._link), self._likelihood.device
-        couplings, scales = self._likelihood.couplings(), 1 / np.broadcast_to(widths, centres.shape)
-        precision = (
-            (np.eye(self._dimension) if couplings is None else couplings)
-            * scales[:, None]
-            * scales[..., None]
-        )
+        curvatures = self._likelihood.curvatures()
+        shapes = np.eye(self._dimension)[None] if curvatures is None else curvatures
+        scales = 1 / (np.broadcast_to(widths, centres.shape) * np.sqrt(shapes.diagonal(axis1=1, axis2=2)))
+        precision = shapes * scales[:, None] * scales[..., None]
         return matrices.rows_last(centres, device)[:, None], matrices.rows_last(precision, device)[:, :, None]
 
     @cached_property

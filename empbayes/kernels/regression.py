@@ -1,6 +1,7 @@
 """Units whose observations have a linear predictor, with coefficients that all the units share.
 
-Every derivative is then one in the predictor times columns of the designs, which is far quicker than autograd.
+Every derivative is then one in the predictor times columns of the designs, which is far quicker than
+autograd.
 """
 
 from collections.abc import Mapping
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import Array
+from empbayes._base.arrays import Array, Index
 from empbayes.data import Rows
 from empbayes.kernels.linear_predictor import DESIGN, OFFSET, LinearPredictor, OnLine
 from empbayes.kernels.units import Gathered, Units, UnitSlopes, summed
@@ -38,9 +39,22 @@ class RegressionUnits(Units):
         own = {name: values for name, values in columns.items() if name not in (FIXED, DESIGN, OFFSET)}
         return own | self.shared.keywords(others)
 
+    @property
+    def _has_closed_form(self) -> bool:
+        return isinstance(self.kernel.kernel, OnLine) and self.log_concave and not self.shared.labels
+
+    def _gather(self, units: Index, device: torch.device) -> Gathered:
+        seen = super()._gather(units, device)
+        if not self._has_closed_form:
+            return seen
+        constants = self.kernel.line_constant(seen.y, self._keywords(seen.columns, seen.y[:0, 0]))
+        return seen._replace(constant=seen.totals(constants).T)
+
     def _each(self, seen: Gathered, theta: Tensor, free: Tensor) -> Tensor:
         u = self._predictor(seen.columns, seen.spread(theta), free)
         keywords = self._keywords(seen.columns, free[seen.columns[FIXED].shape[2] :])
+        if self._has_closed_form and isinstance(inner := self.kernel.kernel, OnLine):
+            return summed(inner.on_line(seen.y, u, **keywords), seen.y, len(theta))
         return summed(self.kernel.at_predictor(seen.y, u, keywords), seen.y, len(theta))
 
     def _elementwise(
@@ -52,7 +66,7 @@ class RegressionUnits(Units):
             self._predictor(seen.columns, seen.spread(theta), free),
             free[seen.columns[FIXED].shape[2] :],
         )
-        if isinstance(inner, OnLine) and inner.log_concave and not (whole and len(others)):
+        if self._has_closed_form and isinstance(inner, OnLine):
             first, second = inner.line_derivatives(seen.y, u, **self._keywords(seen.columns, others))
             return [first], [[second]]
         with torch.enable_grad():

@@ -1,7 +1,7 @@
 """The kernel of whole units, each with any number of observations under one theta.
 
-A row of this kernel is a unit, and its y is that unit's number. The observations stay here, in order of unit, so
-no unit is padded to the length of the longest.
+A row of this kernel is a unit, and its y is that unit's number. The observations stay here, in order of unit,
+so no unit is padded to the length of the longest.
 """
 
 import copy
@@ -25,20 +25,27 @@ NUMBERS_AT_ONCE = 1 << 18
 class Parameters(Protocol):
     """Maps a vector of free numbers to the kernel's shared keywords."""
 
+    @property
+    def labels(self) -> list[str]: ...
+
     def keywords(self, free: Tensor) -> dict[str, Tensor]: ...
 
 
 class Gathered(NamedTuple):
-    """The observations of some units, on a device. Each has the observations first, and then an axis of one."""
+    """The observations of some units, on a device.
+
+    Each has the observations first, and then an axis of one.
+    """
 
     y: Tensor
     columns: dict[str, Tensor]
     owners: Tensor  # (observations,): each one's place among these units
-    count: int  # of units
+    units: int
+    constant: Tensor | float = 0.0  # (1, units): a part of their log-likelihoods that is computed once
 
     def totals(self, values: Tensor) -> Tensor:
         """From (observations, ...) to (units, ...)."""
-        return values.new_zeros(self.count, *values.shape[1:]).index_add_(0, self.owners, values)
+        return values.new_zeros(self.units, *values.shape[1:]).index_add_(0, self.owners, values)
 
     def spread(self, theta: Tensor) -> Tensor:
         """From (points, units or 1, ...) to (observations or 1, points, ...)."""
@@ -105,7 +112,7 @@ class Units(Kernel):
 
     def numbers_in_a_row(self, rows: Rows) -> int:
         counts = np.diff(self.edges)[rows.y.astype(np.intp)]
-        return max(math.ceil(counts.mean()), 1) * self.observations.y[0].size
+        return max(math.ceil(counts.mean()), 1) * int(self.observations.y[0].size)
 
     def noisy(self, rows: Rows) -> Mask:
         return np.asarray(np.diff(self.edges)[rows.y.astype(np.intp)] > 0)
@@ -139,7 +146,7 @@ class Units(Kernel):
 
     def _totals(self, seen: Gathered, theta: Tensor, free: Tensor) -> Tensor:
         """(points, units)."""
-        return seen.totals(self._each(seen, theta, free)).T
+        return seen.totals(self._each(seen, theta, free)).T + seen.constant
 
     def _each(self, seen: Gathered, theta: Tensor, free: Tensor) -> Tensor:
         """(observations, points)."""
@@ -151,9 +158,10 @@ class Units(Kernel):
         )
 
     def slopes(self, u: Tensor, link: Link, weights: Tensor) -> UnitSlopes:
-        """After `on`: at places u on a link's real line, (d, points, units or 1), with a weight for each pair.
+        """After `on`: at u on a link's line, (d, points, units or 1), with a weight for each pair.
 
-        The gradient is linear in the weights, so one more backward pass gives both its terms and its own slopes.
+        The gradient is linear in the weights, so one more backward pass gives both its terms and its own
+        slopes.
         """
         assert self._gathered is not None
         with torch.enable_grad():
@@ -173,7 +181,7 @@ class Units(Kernel):
         return UnitSlopes(scores, mixed.transpose(0, 1), shared[len(u) :])
 
     def means(self, columns: Mapping[str, Tensor], theta: Tensor) -> Tensor:
-        """The mean of y, (observations, points, ...), from columns as in `Gathered` and theta as `spread` gives it."""
+        """The mean of y, (observations, points, ...), from columns and theta as `Gathered` has them."""
         own = theta.reshape(*theta.shape[:2], *self.kernel.theta_shape(self.observations.y))
         return self.kernel.mean(own, **columns, **self.shared.keywords(theta.new_tensor(self.free)))
 

@@ -27,7 +27,10 @@ class Bumps(NamedTuple):
 def crossings_of(
     centres: Array, precisions: Callable[[slice], Array], heights: Array, count: int, box: Box
 ) -> Array:
-    """The `count` highest crossings of two normal bumps, then of three. `precisions` gives those of some rows."""
+    """The `count` highest crossings of two normal bumps, then of three.
+
+    `precisions` gives those of some rows.
+    """
     dimension = centres.shape[1]
     most = int(MOST_NUMBERS**0.5 / dimension)
     singles = Bumps(centres[:most], precisions(slice(most)), heights[:most])

@@ -14,8 +14,12 @@ from empbayes._base.errors import InputError
 from empbayes.kernels import Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.independent import Independent
+from empbayes.kernels.linear_predictor import LinearPredictor
 from empbayes.priors import Prior
 from empbayes.pyro.marginal_distribution import Marginal
+from empbayes.pyro.units import UnitsMarginal
+
+PARTICLES = "num_particles_vectorized", "_num_predictive_samples"  # the plates that Pyro itself adds
 
 
 def marginal(
@@ -24,12 +28,13 @@ def marginal(
     kernel: Any = None,
     shift: Any = None,
     covariates: Any = None,
+    unit: Any = None,
     event_shape: tuple[int, ...] | None = None,
     column_dims: Mapping[str, int] | None = None,
     dtype: torch.dtype | None = None,
     device: Any = None,
     **columns: Any,
-) -> Marginal:
+) -> Marginal | UnitsMarginal:
     """The distribution of y with theta summed out, differentiable in the columns and the shift.
 
     Parameters
@@ -42,6 +47,8 @@ def marginal(
         Added to theta; for a rate to its logarithm, and for a proportion to its logit.
     covariates : optional
         For a prior that depends on them. With the noise, they determine each row's prior.
+    unit : array or tensor, optional
+        A label for each observation. Those with the same label share one theta, and all form one event.
     event_shape : tuple of int, optional
         The shape of one row of y: by default theta's, or a number if the kernel sets theta's shape.
     column_dims : dict, optional
@@ -74,6 +81,8 @@ def marginal(
         )
     event_shape = event_shape if event_shape is None else tuple(event_shape)
     columns = {name: values for name, values in columns.items() if values is not None}
+    if unit is not None and "unit" in as_kernel(kernel or prior.kernel or "normal").column_names():
+        columns["unit"], unit = unit, None
     prior = _definite(prior, covariates, columns)
     # A model is run thousands of times, mostly with a prior and a kernel that it has met before.
     known = not prior.requires_grad and prior.rows == 1 and (kernel is None or isinstance(kernel, str))
@@ -81,6 +90,9 @@ def marginal(
     for values in (shift, *columns.values()):
         if isinstance(values, Tensor) and values.is_floating_point():
             dtype, device = dtype or values.dtype, values.device if device is None else device
+    if unit is not None:
+        columns |= {} if shift is None else {"shift": shift}
+        return UnitsMarginal(prior, kernel, unit, columns, event_shape, column_dims or {}, dtype, device)
     return Marginal(prior, kernel, columns, shift, event_shape, column_dims or {}, dtype, device)
 
 
@@ -115,13 +127,19 @@ def observe(name: str, prior: Prior, y: Any, **options: Any) -> Tensor:
     if isinstance(y, Tensor):
         options = {"device": y.device, "dtype": y.dtype if y.is_floating_point() else None} | options
     distribution = marginal(prior, **options)
+    is_long = isinstance(distribution, UnitsMarginal)
+    for plate in get_plates() if is_long else ():
+        if plate.dim is not None and plate.size > 1 and plate.name not in PARTICLES:
+            raise InputError(
+                f'With unit=, one site holds every observation. Move it out of the plate "{plate.name}".'
+            )
     value = pyro.sample(f"{name}_y", distribution, obs=None if y is None else distribution.as_tensor("y", y))
     if not (torch.is_grad_enabled() and (distribution.requires_grad or value.requires_grad)):
         plates = [(p.size, *(1,) * (-p.dim - 1)) for p in get_plates() if p.dim is not None]
         theta = distribution.expand(np.broadcast_shapes(distribution.batch_shape, *plates)).sample_theta(
             value
         )
-        pyro.deterministic(name, theta, event_dim=len(prior.shape))
+        pyro.deterministic(name, theta, event_dim=len(prior.shape) + is_long)
     return value
 
 
@@ -147,6 +165,12 @@ def _definite(prior: Prior, covariates: Any, columns: Mapping[str, Any]) -> Prio
 def _paired(prior: Prior, kernel: Any, event_shape: tuple[int, ...] | None) -> tuple[Kernel, tuple[int, ...]]:
     """The kernel that serves the prior, and the shape of a row of y."""
     kernel = as_kernel(kernel or prior.kernel or "normal")
+    if (
+        isinstance(prior.kernel, LinearPredictor)
+        and not isinstance(kernel, LinearPredictor)
+        and kernel.is_location is not None
+    ):
+        kernel = LinearPredictor(kernel, prior.dimension)  # a formula's theta is on the link's scale
     if event_shape is None:
         event_shape = prior.shape if kernel.shape is None or isinstance(kernel, Independent) else ()
     kernel = kernel.for_data(row := np.zeros((1, *event_shape)))

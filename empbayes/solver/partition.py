@@ -25,6 +25,9 @@ def partition(kernel: Kernel, rows: Rows, rough: bool = False) -> tuple[list[Ind
     Blocks depend on the rows alone, so results do not vary with the machine. `rough` rows serve mainly
     for Gram matrices, which want blocks as compact as can be.
     """
+    if (each := kernel.numbers_in_a_row(rows) // rows.y[0].size) > 1:  # units, with that many observations
+        step = max(LARGE_BLOCK // each, 1)
+        return [slice(start, start + step) for start in range(0, len(rows), step)], False
     if len(rows) <= 2 * SMALL_BLOCK:
         return [slice(None)], False
     dimension = 1

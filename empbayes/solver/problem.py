@@ -55,7 +55,10 @@ class Problem:
 
     @cached_property
     def movable(self) -> bool:
-        """Whether Newton's method should move the atoms. In several dimensions it helps even between kinks."""
+        """Whether Newton's method should move the atoms.
+
+        In several dimensions it helps even between kinks.
+        """
         return self.smooth or (self.dimension > 1 and has_gradients(self))
 
     @cached_property

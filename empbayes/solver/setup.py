@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from empbayes.kernels import Kernel
 from empbayes.kernels.capabilities import known_locations
 from empbayes.kernels.dataset import Dataset, checked_rows
 from empbayes.numerics import Box
+from empbayes.numerics.box import inset
 from empbayes.solver.objective import Objective
 from empbayes.solver.problem import Problem
 from empbayes.solver.strategy import AtomStrategy
@@ -38,9 +39,12 @@ class Setup:
     def box(self, data: Dataset) -> Box:
         dimension = math.prod(data.theta_shape)
         box = Box.check(self.bounds, dimension).within(data.kernel.theta_box(dimension))
-        return (
-            self.atoms.reach(box) if known_locations(data.kernel, data.rows.take(slice(1))) is None else box
-        )
+        if known_locations(data.kernel, replace(data.rows.take(slice(1)), located=None)) is not None:
+            return box
+        if dimension > 1 and self.atoms.free:
+            # A density may be undefined in a corner, as where two rates meet, so atoms stay just inside.
+            return inset(box, np.nan_to_num(1e-9 * (box.high - box.low), posinf=0))
+        return self.atoms.reach(box)
 
     @contextmanager
     def problem(self, data: Dataset, whole: bool = False) -> Iterator[Problem]:

@@ -16,7 +16,7 @@ from empbayes.kernels import Evaluator, Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.evaluator import TINY
-from empbayes.kernels.linear_predictor import OnLine
+from empbayes.kernels.linear_predictor import LinearPredictor, OnLine
 from empbayes.numerics import Link
 from empbayes.numerics.box import inset
 from empbayes.priors import DiscretePrior
@@ -386,12 +386,12 @@ class _Case:
         with blamed(f"on_line or line_derivatives at {self.place}"):
             if (values := kernel.on_line(rows, u, **columns)) is None:
                 return
-            constant = self.kernel.log_constant(rows, **columns)
+            constant = LinearPredictor(self.kernel).line_constant(rows, columns)
             first, second = kernel.line_derivatives(rows, u, **columns)
         expected = self._log_prob(y, link.along(0, u))
         slope = _gradient(expected, u)
         for what, found, right in [
-            ("log_constant plus on_line", values if constant is None else values + constant, expected),
+            ("on_line, with a constant added,", values + constant, expected),
             ("The first of line_derivatives", first, slope),
             ("The second of line_derivatives", second, _gradient(slope, u)),
         ]:

@@ -35,7 +35,10 @@ def factor_of(values: Any) -> Factor:
 
 
 class Evaluation:
-    """On one table. `constants` holds what `scale` and `center` took from the fitted rows, and gains any it lacks."""
+    """On one table.
+
+    `constants` holds what `scale` and `center` took from the fitted rows, and gains any it lacks.
+    """
 
     def __init__(self, data: Any, constants: dict[str, list[float]]) -> None:
         self._data, self.constants = data, constants
@@ -88,7 +91,7 @@ class Evaluation:
     def _operated(self, node: Any) -> Array:
         first, second = self.of(node.args[0]), self.of(node.args[-1])
         if isinstance(first, Factor) and isinstance(second, str) and node.symbol in ("==", "!="):
-            return np.append(node.op(np.array(first.levels), second), np.nan)[first.codes]
+            return np.asarray(np.append(node.op(np.array(first.levels), second), np.nan)[first.codes])
         parts = [self.numbers(each) for each in node.args]
         with np.errstate(all="ignore"):
-            return np.where(np.isnan(parts[0]) | np.isnan(parts[-1]), np.nan, node.op(*parts))
+            return np.asarray(np.where(np.isnan(parts[0]) | np.isnan(parts[-1]), np.nan, node.op(*parts)))

@@ -12,7 +12,7 @@ from empbayes._base.arrays import Array, refuse
 from empbayes._base.errors import InputError
 from empbayes.data.covariates import matched
 from empbayes.data.frames import columns_of
-from empbayes.units.expressions import Evaluation, Factor
+from empbayes.units.expressions import Evaluation, Factor, factor_of
 
 INTERCEPT = "Intercept"
 EXAMPLE = '"y ~ x + (1 | unit)"'
@@ -95,7 +95,13 @@ class Formula:
         for term in sorted(terms, key=len):
             parts = []
             for name, node in term.items():
-                if isinstance(values := table.of(node), Factor):
+                values = table.of(node)
+                # A number is recorded as having no levels, so that it cannot later become a factor.
+                if known := self.levels.setdefault(name, values.levels if isinstance(values, Factor) else []):
+                    values = values if isinstance(values, Factor) else factor_of(values)
+                if isinstance(values, Factor) and not known:
+                    raise InputError(f"{name} holds text, where the fitted rows had numbers.")
+                if isinstance(values, Factor):
                     rest = frozenset(term) - {name}
                     parts.append(self._coded(name, values, rest in present))
                     present |= {rest} if not rest else set()  # a whole factor stands for the intercept

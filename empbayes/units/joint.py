@@ -1,7 +1,7 @@
 """Newton's method on the shared parameters and a mixture at once: of atoms, or of normals.
 
-The Hessian is Louis's (1982), from each unit's posterior over some nodes. A normal's nodes move with it, so when a
-covariate is far from zero, the huge terms that it shares with the mixture's location cancel exactly.
+The Hessian is Louis's (1982), from each unit's posterior over some nodes. A normal's nodes move with it, so
+when a covariate is far from zero, the huge terms that it shares with the mixture's location cancel exactly.
 """
 
 import math
@@ -38,7 +38,10 @@ class Nodes(NamedTuple):
 
 
 class Joint:
-    """The likelihood of some units, which are located at `kernel.free`. Atoms are in theta, and normals on a link."""
+    """The likelihood of some units, which are located at `kernel.free`.
+
+    Atoms are in theta, and normals on a link.
+    """
 
     def __init__(self, kernel: Units, rows: Rows, box: Box, device: torch.device) -> None:
         self.rows, self.box, self._device, self._origin = rows, box, device, kernel.free
@@ -73,7 +76,7 @@ class Joint:
     def _placed(
         self, kernel: Units, rows: Rows, mixture: Mixture, link: Link
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Gauss–Hermite nodes on each unit's posterior under each normal, and the log of the prior's mass at each."""
+        """Gauss–Hermite nodes on each unit's posterior under each normal, and the prior's log mass at each."""
         assert mixture.factors is not None
         if link.is_identity:
             rows = replace(
@@ -113,15 +116,13 @@ class Joint:
             kernel, rows = self._blocks[index]
             return tuple(part.cpu().numpy() for part in self._sums(kernel.at(free), rows, mixture))
 
-        value, gradient, outer, squares, curvatures, shared = map(
-            sum, zip(*in_parallel(work, len(self._blocks)), strict=True)
-        )
-        return Slopes.assembled(
-            float(value), gradient, outer, squares, curvatures, shared, mixture, self.rows.weights.sum()
-        )
+        parts = zip(*in_parallel(work, len(self._blocks)), strict=True)
+        value, gradient, outer, squares, curvatures, shared = (np.sum(part, axis=0) for part in parts)
+        total = self.rows.weights.sum()
+        return Slopes.assembled(float(value), gradient, outer, squares, curvatures, shared, mixture, total)
 
     def _sums(self, kernel: Units, rows: Rows, mixture: Mixture) -> tuple[Tensor, ...]:
-        """Each component has C parameters: its log weight, its mean and, for a normal, its factor's lower triangle."""
+        """A component has C parameters: its log weight, its mean and any factor's lower triangle."""
         nodes, weights, (count, dimension) = (
             self._nodes(kernel, rows, mixture),
             self._tensor(rows.weights),
@@ -156,7 +157,7 @@ class Joint:
         )
 
     def moves(self, mixture: Mixture, free: Array, doubts: Array) -> Array:
-        """(units, moves, d): how far each posterior mean goes, on the link's line, under each row of `doubts`."""
+        """(units, moves, d): how far each posterior mean goes on the link's line, for each of `doubts`."""
 
         def work(index: int) -> Array:
             kernel, rows = self._blocks[index]
@@ -181,11 +182,11 @@ class Joint:
         pinned: bool = False,
     ) -> Maximum:
         """`held` marks free numbers that stay as they are. If `pinned`, so do the atoms."""
-        damping, first = 0.0, None
+        damping, first = 0.0, math.nan
         for step in range(steps + 1):
             slopes = self.slopes(mixture, free)
             model = slopes.model(mixture, self.box, held, pinned)
-            first, self.drift = model.value if first is None else first, model.drift
+            first, self.drift = first if step else model.value, model.drift
             if step == steps or model.promise(damping) < settled:
                 break
             for _ in range(12):

@@ -17,7 +17,10 @@ MEAN_SPREADS = 3.0  # the sd of the prior on a normal's mean, about the others'
 
 
 class Mixture(NamedTuple):
-    """Of atoms or, with `factors` for their covariances, of normals. Those have weak priors on the scale `spread`."""
+    """Of atoms or, with `factors` for their covariances, of normals.
+
+    Those have weak priors on the scale `spread`.
+    """
 
     weights: Array
     means: Array  # (K, d)
@@ -36,7 +39,7 @@ class Mixture(NamedTuple):
         return lags, self.factors.diagonal(axis1=1, axis2=2) / self.spread
 
     def log_prior(self) -> float:
-        """It keeps each normal from collapsing or running off, with the density on scales that `denoise` uses."""
+        """It keeps each normal from collapsing or running off. The density on scales is that of `denoise`."""
         if self.factors is None:
             return 0.0
         lags, s = self._standardised()
@@ -113,7 +116,7 @@ class Slopes(NamedTuple):
 
 
 class Quadratic:
-    """A shared parameter carries the whole mixture along by `drift`, which undoes its effect on a typical unit."""
+    """A shared parameter carries the mixture along by `drift`, which undoes its effect on a typical unit."""
 
     def __init__(self, slopes: Slopes, mixture: Mixture, box: Box, held: Mask | None, pinned: bool) -> None:
         self._mixture, self._box, (count, dimension) = mixture, box, mixture.means.shape
@@ -172,5 +175,5 @@ class Quadratic:
 
     @property
     def complete(self) -> tuple[Array, Array]:
-        """The free numbers' information if each theta were known: as it is, and less what a common shift explains."""
+        """The free numbers' information if each theta were known: whole, and less that of a common shift."""
         return self._raw, self._raw - self._drift.T @ self._complete @ self._drift

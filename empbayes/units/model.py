@@ -3,13 +3,12 @@
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch.distributions import constraints
 
-from empbayes._base.arrays import Array, Index, as_floats, refuse
+from empbayes._base.arrays import Array, as_floats, refuse
 from empbayes._base.errors import InputError, unknown
 from empbayes.data import Rows
 from empbayes.data.covariates import Covariates
@@ -23,10 +22,14 @@ from empbayes.kernels.regression import FIXED, RegressionUnits
 from empbayes.kernels.units import Units
 from empbayes.units.formula import INTERCEPT, Formula, is_formula
 from empbayes.units.shared import Shared, SharedSet
+from empbayes.units.table import by_unit, unit_codes
 
 
 def is_long(kernel: Kernel, y: Any, arguments: Mapping[str, Any]) -> bool:
-    """Whether a call has a formula, units or shared parameters. A kernel's own column wins over those keywords."""
+    """Whether a call has a formula, units or shared parameters.
+
+    A kernel's own column wins over those keywords.
+    """
     ours = {"unit", "shared"} - {*kernel.column_names()}
     return any(arguments.get(name) is not None for name in ours) or is_formula(y, arguments.get("data"))
 
@@ -44,11 +47,11 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class UnitModel:
-    """`free` holds the formula's coefficients, and then the other shared parameters on their links' real lines."""
+    """`free` holds the formula's coefficients, then the other shared parameters on their real lines."""
 
     kernel: Kernel  # of one observation
     formula: Formula | None
-    arguments: Mapping[str, Any]  # those that were names or numbers, which new tables need not repeat
+    arguments: Mapping[str, Any]  # names and numbers, which new tables need not repeat; None for an array
     shared: SharedSet
     free: Array
     coefficients: tuple[str, ...] = ()
@@ -65,10 +68,15 @@ class UnitModel:
         given = {name: value for name, value in given.items() if value is not None}
         shared = {} if "shared" in kernel.column_names() else given.pop("shared", {})
         formula = Formula(y) if is_formula(y, given.get("data")) else None
+        if "covariates" in given and "covariates" not in keywords:
+            raise unknown("argument", "covariates", [*kernel.column_names(), *keywords], "Arguments")
+        if "df" in given and "df" not in kernel.column_names():
+            raise InputError('A long table takes no df. Leave out se to learn it, or use kernel="student_t".')
         if formula and "unit" in given and "unit" not in kernel.column_names():
             raise InputError("The formula names the units, as in (1 | unit). Leave out unit=.")
         kept = {n: v for n, v in {"y": y, **given}.items() if names_in(v) or isinstance(v, numbers.Real)}
         plain = {name: np.asarray(v).tolist() for name, v in kept.items() if name != "weights"}
+        plain |= dict.fromkeys(given.keys() - {"data", "shared", "weights", *plain})
         model = cls(kernel, formula, plain, SharedSet(), np.empty(0))
         table, (column, name) = model.table(y, given), kernel.nuisance or ("", "")
         if (
@@ -118,18 +126,23 @@ class UnitModel:
         return self.units(self.table(self.arguments["y"] if y is None else y, given), ())
 
     def table(self, y: Any, given: Mapping[str, Any], lenient: bool = False) -> Table:
-        """With y None, the table is read without it. If `lenient`, it may also lack the units, and any effort."""
+        """With y None, the table is read without it.
+
+        If `lenient`, it may also lack the units, and any effort.
+        """
         data = given.get("data")
-        recalled = {
-            n: v for n, v in self.arguments.items() if n != "y" and (data is not None or not names_in(v))
-        }
         present, effort = columns_of(data), getattr(self.kernel, "effort", None)
-        if lenient:
-            spare = {"unit", effort, "covariates"}
-            recalled = {n: v for n, v in recalled.items() if n not in spare or {*names_in(v)} <= {*present}}
+        spare, recalled = {"unit", effort, "covariates"} if lenient else set(), {}
+        for name, value in self.arguments.items():
+            lacking = value is None or not {*names_in(value)} <= {*present}
+            if name == "y" or given.get(name) is not None or (lacking and name in spare):
+                continue
+            if value is None or (lacking and data is None):
+                raise InputError(f"The fitted rows had {name}, so new rows need it too.")
+            recalled[name] = value
         if self.formula and data is None:
             raise InputError("A formula names the columns of a table. Give data= too.")
-        values, columns = from_frame(None if self.formula else y, recalled | {**given})
+        values, columns = from_frame(None if self.formula else y, {**given} | recalled)
         if self.formula is None:
             unit = None if "unit" in self.kernel.column_names() else columns.pop("unit", None)
             return Table(values, unit, columns, ((), ()))
@@ -176,9 +189,9 @@ class UnitModel:
         refuse(varies, "weights", "differs within a unit", "A weight counts whole units.", rows.weights)
         units = Rows(np.arange(len(index), dtype=np.float64), {}, rows.weights[firsts])
         side = (
-            None if covariates is None else _by_unit(Covariates.check(covariates, len(rows)), firsts, owners)
+            None if covariates is None else by_unit(Covariates.check(covariates, len(rows)), firsts, owners)
         )
-        labels = Labels(index, None, seen.labels.polars)
+        labels = Labels(index, None, seen.labels.polars or Labels.of(table.unit).polars)
         return Dataset(kernel, units, seen.theta_shape, kernel.noisy(units), labels, covariates=side)
 
     def _observations(
@@ -230,32 +243,3 @@ def _check_names(kernel: Kernel, shared: SharedSet, given: Mapping[str, Any], is
     for p in kernel.parameters() if any(entry.shape for entry in shared.entries) else ():
         if p.name in kernel.column_names() and p.name not in known and p.default is p.empty:
             raise InputError(f"This kernel needs {p.name}: a number, or one for each row.")
-
-
-def unit_codes(unit: Any, rows: int, index: Any = None) -> tuple[Index, Any]:
-    """Each row's unit, and a pandas index of their labels in order of first appearance. By default rows are units."""
-    pd = import_module("pandas")
-    if unit is None:
-        return np.arange(rows), pd.RangeIndex(rows) if index is None else index
-    parts = {name: np.asarray(part) for name, part in unit.items()} if isinstance(unit, Mapping) else None
-    parts = parts or {
-        getattr(unit, "name", None) or "unit": np.asarray(unit.cpu() if hasattr(unit, "cpu") else unit)
-    }
-    for name, labels in parts.items():
-        if labels.shape != (rows,):
-            raise InputError(
-                f"unit has shape {labels.shape}. It must have one label for each of {rows:,} rows."
-            )
-        blank = labels == "" if labels.dtype.kind in "OUT" and not pd.isna(labels).any() else pd.isna(labels)
-        refuse(blank, name, "is missing", "Every observation needs its unit. Leave out those that have none.")
-    whole = pd.MultiIndex.from_arrays([*parts.values()]) if len(parts) > 1 else pd.Index(labels)
-    codes, found = whole.factorize()
-    return codes, found.set_names([*parts])
-
-
-def _by_unit(covariates: Covariates, firsts: Index, owners: Index) -> Covariates:
-    for column in covariates.columns:
-        own = column.values[firsts][owners]
-        varies = (column.values != own) & ~(np.isnan(own) & np.isnan(column.values))
-        refuse(varies, f'Covariate "{column.name}"', "differs within a unit", "Make it a term of a formula.")
-    return covariates.take(firsts)

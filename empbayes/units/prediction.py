@@ -20,7 +20,8 @@ from empbayes.kernels.units import Units
 from empbayes.numerics import RowMixtures, RowPosteriors, matrices
 from empbayes.priors import Prior
 from empbayes.priors.posteriors import UnderPrior
-from empbayes.units.model import UnitModel, unit_codes
+from empbayes.units.model import UnitModel
+from empbayes.units.table import unit_codes
 
 CPU = torch.device("cpu")
 UNITS_AT_ONCE, NUMBERS_AT_ONCE = 200, 1 << 20
@@ -42,7 +43,10 @@ def unit_labels(model: UnitModel | None, data: Dataset) -> Any:
 def predicted(
     model: UnitModel | None, prior: Prior, known: Dataset | None, data: Any, given: Mapping[str, Any]
 ) -> Array:
-    """`known` has the units that `prior` was learned from or applied to. Any other unit gets the prior itself."""
+    """`known` has the units that `prior` was learned from or applied to.
+
+    Any other unit gets the prior itself.
+    """
     model = _needed(model, "predict")
     table = model.table(None, {**given, "data": data}, lenient=True)
     columns = {n: as_floats(n, v) for n, v in table.columns.items() if n not in ("weights", "covariates")}

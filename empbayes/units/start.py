@@ -44,7 +44,10 @@ def moved(
 
 
 def with_units(data: Dataset, kernel: Units, rows: Rows) -> Dataset:
-    """The data under this kernel. Every unit is located: as in `rows` or, if it is not fitted, like the first."""
+    """The data under this kernel.
+
+    Every unit is located: as in `rows` or, if it is not fitted, like the first.
+    """
     places = np.zeros(len(data.rows), np.intp)
     places[rows.y.astype(np.intp)] = np.arange(len(rows))
     like = rows.take(places)
@@ -62,7 +65,8 @@ def started(
     first = joint.maximised(one, kernel.free, 0, 0)
     _check_gradients(model, joint, first)
     information = _check_identified(model, first)
-    pooled = joint.maximised(one, kernel.free, 30, 0.01)
+    pooled = joint.maximised(one, kernel.free, 50, 1e-7 if kernel.kernel.discrete else 0.01)
+    check_finite(model, Start(kernel, rows, None, information), pooled)
     kernel, rows = moved(kernel, rows, pooled.free, joint.drift, box, device)
     _check_bounded(model, kernel, rows, box, device)
     if len(box.low) > MAX_DIMENSION:
@@ -116,7 +120,8 @@ def _check_identified(model: UnitModel, at: Maximum) -> Array:
     values, vectors = np.linalg.eigh(apart / scale / scale[:, None])
     if abs(values[weakest := np.abs(values).argmin()]) < ALIASED:
         raise InputError(
-            f"The data cannot identify {_named(model, vectors[:, weakest])}: some change there leaves the likelihood "
+            f"The data cannot identify {_named(model, vectors[:, weakest])}: some change there leaves "
+            "the likelihood "
             "as it is, or is undone by a shift of theta. Leave out a term."
         )
     return np.asarray((vectors * np.abs(values)) @ vectors.T * scale * scale[:, None])
@@ -131,12 +136,12 @@ def _check_bounded(model: UnitModel, kernel: Units, rows: Rows, box: Box, device
             own, some, peaks = kernel, few, []
             for _ in range(2):
                 free = own.free + side * SHRINKING / 2 * np.eye(len(own.free))[k]
-                own = own.at(free)
-                some = relocated(own, some, some.centres, box, device)
+                own, some = moved(own, some, free, np.zeros((len(box.low), len(free))), box, device)
                 peaks.append(Evaluator(own, some, device).total(some.centres[None]).mean())
             if peaks[1] - peaks[0] > SHRINKING / 8:
                 raise InputError(
-                    f'The likelihood has no maximum in "{model.labels[k]}": theta alone fits each unit exactly, as '
+                    f'The likelihood has no maximum in "{model.labels[k]}": theta alone fits each '
+                    "unit exactly, as "
                     "with one observation a unit. Give its value, or more observations."
                 )
 
@@ -155,6 +160,7 @@ def check_finite(model: UnitModel, start: Start, found: Maximum) -> None:
         direction = np.zeros(len(model.free))
         direction[unbounded] = (whiten.T @ vectors[:, weakest]) * np.sqrt(before.diagonal())
         raise InputError(
-            f"The likelihood has no maximum in {_named(model, direction)}: it keeps rising toward infinity, as when "
+            f"The likelihood has no maximum in {_named(model, direction)}: it keeps rising toward "
+            "infinity, as when "
             "a term separates the outcomes. Leave out that term, or pool its rare levels."
         )

@@ -1,4 +1,4 @@
-"""Users' kernels with correlated coordinates, modes at infinity and kinks, against other routes to the answer."""
+"""Users' kernels with correlated coordinates, modes at infinity and kinks, against known answers."""
 
 import numpy as np
 import pytest
@@ -40,9 +40,9 @@ def lines(first, rows=150):
 def test_an_intercept_and_a_slope_match_the_normal_kernel(first):
     theta, own, normal, constant = lines(first)
     assert eb.fit(**own).log_likelihood == pytest.approx(eb.fit(**normal).log_likelihood + constant, abs=1e-3)
-    post, exact = eb.denoise(**own), eb.denoise(**normal, null=None)
-    assert (np.abs(post.mean - exact.mean) / exact.sd).mean() < 0.1
-    low, high = post.interval(0.9)
+    post, exact = eb.denoise(**own, prior="normal"), eb.denoise(**normal, prior="normal", null=None)
+    assert (np.abs(post.mean - exact.mean) / exact.sd).max() < 0.1
+    low, high = eb.denoise(**own).interval(0.9)
     assert np.mean((low < theta) & (theta < high)) > 0.84
 
 

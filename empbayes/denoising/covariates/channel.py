@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from empbayes._base.arrays import Array, Index
+from empbayes._base.arrays import Array
 from empbayes.denoising.covariates.regression import Sweeps
 from empbayes.priors.trend import Regression, Uncertain
 
@@ -69,25 +69,15 @@ class Channel:
         return fitted, (values + self._shifted, unsure)
 
 
-def projected(scores: Array, others: Array, places: Array, weights: Array) -> Array:
-    """The scores less their regression on other scores, among rows at similar places."""
-    bins = _bins(places)
-    slopes = np.bincount(bins, weights * scores * others) / (np.bincount(bins, weights * others**2) + 1e-300)
-    return np.asarray(scores - slopes[bins] * others)
-
-
-def _bins(places: Array) -> Index:
-    some, count = places[:: 1 + len(places) // 1000], min(1 + len(places) // ROWS_A_BIN, MOST_BINS)
-    return np.searchsorted(np.unique(np.quantile(some, np.arange(1, count) / count)), places)
-
-
 def calibrated(scores: Array, guess: Array, weights: Array) -> Array:
     """Each row's information: a guess, rescaled so that it matches the squared scores of rows like it.
 
     The evidence for a term is then right even where the working model is not.
     """
     guess = np.maximum(guess, 1e-12 * guess.max() + 1e-300)
-    bins = _bins(place := np.log(guess))
+    place, count = np.log(guess), min(1 + len(guess) // ROWS_A_BIN, MOST_BINS)
+    some = place[:: 1 + len(place) // 1000]
+    bins = np.searchsorted(np.unique(np.quantile(some, np.arange(1, count) / count)), place)
     totals = np.bincount(bins, weights)
     filled = totals > 0
     centres, guessed, found = (

@@ -14,7 +14,7 @@ import torch
 from scipy.special import expit, log_expit
 
 from empbayes._base.arrays import Array
-from empbayes.denoising.covariates.channel import Channel, calibrated, projected
+from empbayes.denoising.covariates.channel import Channel, calibrated
 from empbayes.denoising.covariates.noise_use import NoiseUse
 from empbayes.denoising.covariates.regression import Sweeps
 from empbayes.denoising.normal_mixtures.spikes import least_variance, null_pseudo_count
@@ -233,9 +233,6 @@ class WorkingModel:
             each = self.means[:, None] * slopes + self.variances[:, None] * (slopes**2 - curvatures)
             part = variance / scale**2
             scores, guess = (own * each).sum(axis=0) * part / 2, (1 - null) * (seen * part) ** 2 / 2
-            # On a logarithm a wider prior has a higher mean, which is for the location to fit.
-            if self.rows.link.bounded[0] and self.location.is_used:
-                scores = projected(scores, (own * slopes).sum(axis=0), self.location.values, weights)
             if self.rows.link.bounded[0] and weights @ guess < LEAST_INFORMATION:
                 scores = 0 * scores
         else:
@@ -288,7 +285,7 @@ class WorkingModel:
             start, gain = self._arrived(), self.step(due[0] if due else None)
             now = float(self.rows.weights @ self.log_marginal)
             gain += sum(map(self.step, due[1:]))
-            if channels and turn:
+            if channels:
                 lags = any(
                     np.abs(a.values - b).max() > 0.05 for a, b in zip(start.channels, was, strict=True)
                 )

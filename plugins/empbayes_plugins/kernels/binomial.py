@@ -37,8 +37,9 @@ class Binomial(CountKernel):
     def on_line(self, y: Tensor, u: Tensor, trials: Tensor) -> Tensor | None:
         if self.truncated:
             return None
-        peak = torch.xlogy(y, y / trials) + torch.xlogy(trials - y, 1 - y / trials)
-        return torch.addcmul(-peak, y - trials, u).addcmul_(trials, torch.nn.functional.logsigmoid(u))
+        # The plain form is much quicker, but would underflow.
+        log_chance = u.sigmoid().log() if u.min() > -300 else torch.nn.functional.logsigmoid(u)
+        return ((y - trials) * u).addcmul_(trials, log_chance)
 
     def line_derivatives(self, y: Tensor, u: Tensor, trials: Tensor) -> tuple[Tensor, Tensor]:
         chance = u.sigmoid()

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from empbayes.data import Array
@@ -33,8 +32,7 @@ class Poisson(CountKernel):
     def on_line(self, y: Tensor, u: Tensor, exposure: Any = 1.0) -> Tensor | None:
         if self.truncated:
             return None
-        offset = torch.xlogy(y, exposure / y.clamp(min=1)) + y
-        return torch.addcmul(offset, y, u).sub_(u.clamp(max=LARGEST).exp() * exposure)
+        return (y * u).sub_(u.clamp(max=LARGEST).exp() * exposure)
 
     def line_derivatives(self, y: Tensor, u: Tensor, exposure: Any = 1.0) -> tuple[Tensor, Tensor]:
         mean = u.clamp(max=LARGEST).exp_().mul_(exposure)
