@@ -1,6 +1,7 @@
 """Long tables beside lme4: calibration on simulated studies, and speed.
 
 python -m benchmarks.mixed_models calibration [STUDIES [FIRST_SEED]]
+python -m benchmarks.mixed_models nuts [STUDIES]
 python -m benchmarks.mixed_models speed [FOLDER with toenail.csv and contraception.csv]
 """
 
@@ -9,10 +10,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyro
+import torch
+from pyro.infer import MCMC, NUTS
+from pyro.infer.autoguide import init_to_median
 from scipy.special import expit
 
 import empbayes as eb
@@ -70,13 +76,10 @@ def covered(shared):
 
 
 def calibration(studies=400, first=0):
-    print(
-        "| Effects | Units covered | `denoise`: within, between | `fit`: within, between | Error "
-        "over lme4's |"
-    )
-    print("|---|--:|--:|--:|--:|")
+    """`fit` takes longest to find its intervals, so it gets one study in five."""
+    print("| Effects | Units | `denoise`'s coefficients | `fit`'s | Error over lme4's |", *FAMILIES)
     for effects in EFFECTS:
-        runs, errors = [], np.zeros(2)
+        runs, fits, errors = [], [], np.zeros((len(FAMILIES), 2))
         for index, kernel in enumerate(FAMILIES):
             seeds = range(int(first) + index, int(first) + int(studies), len(FAMILIES))
             drawn = [
@@ -85,18 +88,49 @@ def calibration(studies=400, first=0):
             for (table, theta), theirs in zip(
                 drawn, lme4(FORMULA, kernel, [t for t, _ in drawn]), strict=True
             ):
-                post, fit = (verb(FORMULA, data=table, kernel=kernel) for verb in (eb.denoise, eb.fit))
+                post = eb.denoise(FORMULA, data=table, kernel=kernel)
                 low, high = post.interval(0.9)
-                runs.append(
-                    [np.mean((low <= theta) & (theta <= high)), *covered(post.shared), *covered(fit.shared)]
-                )
-                errors += [np.mean((means - theta) ** 2) for means in (post.mean, theirs[1:])]
-        units, *shares = (f"{value:.3f}" for value in np.mean(runs, axis=0))
+                runs.append([np.mean((low <= theta) & (theta <= high)), *covered(post.shared)])
+                errors[index] += [np.mean((means - theta) ** 2) for means in (post.mean, theirs[1:])]
+                if len(runs) % 5 == 0:
+                    fits.append(covered(eb.fit(FORMULA, data=table, kernel=kernel).shared))
+        (units, *ours), each = np.mean(runs, axis=0), errors[:, 0] / errors[:, 1]
+        cells = [units], ours, np.mean(fits, axis=0), [np.divide(*errors.sum(axis=0))], each
         print(
-            f"| {effects} | {units} | {', '.join(shares[:2])} | {', '.join(shares[2:])} | "
-            f"{errors[0] / errors[1]:.3f} |",
+            "|",
+            effects,
+            *("| " + ", ".join(f"{value:.3f}" for value in cell) for cell in cells),
+            "|",
             flush=True,
         )
+
+
+def nuts(studies=40):
+    """The prior is centred on the units' raw means, which know nothing of the coefficients."""
+    torch.set_default_dtype(torch.float64)
+    runs = []
+    for seed in range(int(studies)):
+        table = study(np.random.default_rng(seed), ["skewed", "two humps"][seed % 2], "normal", 80, 4)[0]
+        x, y = torch.tensor(table[[*COEFFICIENTS]].to_numpy()), torch.tensor(table.y.to_numpy())
+        like = eb.denoise("y", unit="unit", se=1, data=table, prior="smooth", null=None).prior
+        pyro.set_rng_seed(seed)
+        sampler = NUTS(
+            partial(regression, like, x, y, table.unit),
+            full_mass=True,
+            max_tree_depth=6,
+            init_strategy=init_to_median,
+        )
+        chain = MCMC(sampler, 150, 150, disable_progbar=True)
+        chain.run()
+        low, high = np.quantile(chain.get_samples()["beta"], [0.05, 0.95], axis=0)
+        runs.append((low < [*COEFFICIENTS.values()]) & (high > [*COEFFICIENTS.values()]))
+        print(len(runs), "studies; covered, within and between:", np.mean(runs, axis=0).round(3), flush=True)
+
+
+def regression(like, x, y, unit):
+    beta = pyro.sample("beta", pyro.distributions.Normal(0.0, 5.0).expand([2]).to_event(1))
+    g = eb.pyro.sample_prior("g", like, components=2)
+    eb.pyro.observe("theta", g, y, se=1.0, shift=(x - x.mean(dim=0)) @ beta, unit=unit)
 
 
 def timed(formula, table, calls):
@@ -128,4 +162,4 @@ def speed(folder=None):
 
 
 if __name__ == "__main__":
-    {"calibration": calibration, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    {"calibration": calibration, "nuts": nuts, "speed": speed}[sys.argv[1]](*sys.argv[2:])

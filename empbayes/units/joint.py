@@ -76,7 +76,7 @@ class Joint:
     def _placed(
         self, kernel: Units, rows: Rows, mixture: Mixture, link: Link
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Gauss–Hermite nodes on each unit's posterior under each normal, and the prior's log mass at each."""
+        """Gauss–Hermite nodes on each posterior under each normal, and the prior's log mass at each."""
         assert mixture.factors is not None
         if link.is_identity:
             rows = replace(

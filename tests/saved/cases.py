@@ -107,6 +107,17 @@ def relative(rng, n):
     return {"y": y, "se": 0.1 * y}
 
 
+def visits(rng, n):
+    unit, x = rng.integers(1 + n // 5, size=n), rng.normal(size=n)
+    y = rng.poisson(np.exp(rng.normal(size=1 + n // 5)[unit] + x / 2))
+    return {"data": {"y": 1.0 * y, "x": x, "arm": np.array([*"ab"])[np.arange(n) % 2], "unit": unit}}
+
+
+def repeated(rng, n):
+    unit = rng.integers(1 + n // 5, size=n)
+    return {"y": rng.normal(2 * rng.normal(size=1 + n // 5)[unit]), "unit": unit}
+
+
 def truncated(name):
     return {"kernel": {"name": name, "truncated": True}}
 
@@ -156,6 +167,9 @@ CASES = {
     "variance_trend": (eb.denoise, trending, NORMAL),
     "linked_rates": (eb.denoise, exposed, {"kernel": "poisson"}),
     "moving_errors": (eb.denoise, relative, {}),
+    "formula": (eb.denoise, visits, {"y": "y ~ scale(x) + arm + (1 | unit)", "kernel": "poisson", **NORMAL}),
+    "formula_fit": (eb.fit, visits, {"y": "y ~ arm + (x | unit)"}),
+    "units": (eb.denoise, repeated, NORMAL),
     "given_share": (given_share, stepped, {}),
     "given": (given, linked, {"use_noise": True, "null": None, **NORMAL}),
     "prior_alone": (prior, estimated, {"null": None, **NORMAL}),
