@@ -120,6 +120,13 @@ def test_side_information(check, name):
     check(denoising(**SIDE_INFORMATION[name]), partly_on_host=True)
 
 
+@pytest.mark.parametrize("kernel", ["normal", "poisson"])
+def test_long_tables(check, kernel):
+    rows = {"y": COUNTS, "x": SE, "g": np.arange(ROWS) % 12}
+    check(denoising(y="y ~ x + (1 | g)", data=rows, kernel=kernel, prior="normal"), partly_on_host=True)
+    check(fitting(y="y ~ x + (1 | g)", data=rows, kernel=kernel), partly_on_host=True)
+
+
 def test_sums_through_a_field(check, monkeypatch):
     monkeypatch.setattr("empbayes.solver.partition.FEWEST_FOR_CLASSES", 0)
     monkeypatch.setattr("empbayes.solver.block_passes.FEWEST_FOR_TRANSFORM", 1)

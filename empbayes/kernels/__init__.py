@@ -30,6 +30,7 @@ from empbayes.kernels.gaussian import pair_cost as pair_cost
 from empbayes.kernels.gaussian import times as times
 from empbayes.kernels.general import likelihood_of_tensors as likelihood_of_tensors
 from empbayes.kernels.likelihood import Likelihood as Likelihood
+from empbayes.kernels.linear_predictor import OnLine as OnLine
 from empbayes.kernels.normal import NormalLikelihood as NormalLikelihood
 from empbayes.kernels.normal import check_normal_columns as check_normal_columns
 from empbayes.kernels.scalar import LocationKernel as LocationKernel

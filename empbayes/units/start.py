@@ -65,7 +65,7 @@ def started(
     first = joint.maximised(one, kernel.free, 0, 0)
     _check_gradients(model, joint, first)
     information = _check_identified(model, first)
-    pooled = joint.maximised(one, kernel.free, 50, 1e-7 if kernel.kernel.discrete else 0.01)
+    pooled = joint.maximised(one, kernel.free, 50, 1e-7 if _counts(model, kernel) else 0.01)
     check_finite(model, Start(kernel, rows, None, information), pooled)
     kernel, rows = moved(kernel, rows, pooled.free, joint.drift, box, device)
     _check_bounded(model, kernel, rows, box, device)
@@ -90,6 +90,13 @@ def _one_normal(rows: Rows, link: Link) -> Mixture:
     return Mixture(
         np.ones(1), middle[None], np.linalg.cholesky(cov)[None], np.sqrt(cov.diagonal() + usual**2)
     )
+
+
+def _counts(model: UnitModel, kernel: Units) -> bool:
+    """Whether y is a count, whose likelihood is bounded. Only then can a coefficient run off to infinity."""
+    if kernel.kernel.discrete is not None:
+        return kernel.kernel.discrete
+    return not any(model.shared.bounded) and bool((kernel.observations.y % 1 == 0).all())
 
 
 def _named(model: UnitModel, direction: Array) -> str:
@@ -133,12 +140,7 @@ def _check_bounded(model: UnitModel, kernel: Units, rows: Rows, box: Box, device
     few = rows.take(np.argsort(-np.diff(kernel.edges)[rows.y.astype(np.intp)], kind="stable")[:200])
     for k in first + np.flatnonzero(model.shared.bounded) if not kernel.kernel.discrete else ():
         for side in (-1, 1):
-            own, some, peaks = kernel, few, []
-            for _ in range(2):
-                free = own.free + side * SHRINKING / 2 * np.eye(len(own.free))[k]
-                own, some = moved(own, some, free, np.zeros((len(box.low), len(free))), box, device)
-                peaks.append(Evaluator(own, some, device).total(some.centres[None]).mean())
-            if peaks[1] - peaks[0] > SHRINKING / 8:
+            if _soars(kernel, few, side * SHRINKING / 2 * np.eye(len(kernel.free))[k], box, device):
                 raise InputError(
                     f'The likelihood has no maximum in "{model.labels[k]}": theta alone fits each '
                     "unit exactly, as "
@@ -146,10 +148,24 @@ def _check_bounded(model: UnitModel, kernel: Units, rows: Rows, box: Box, device
                 )
 
 
+def _soars(kernel: Units, rows: Rows, step: Array, box: Box, device: torch.device) -> bool:
+    """Whether the units' highest log-likelihoods still rise steadily between one such step and two."""
+    peaks = []
+    try:
+        for _ in range(2):
+            kernel, rows = moved(
+                kernel, rows, kernel.free + step, np.zeros((len(box.low), len(step))), box, device
+            )
+            peaks.append(Evaluator(kernel, rows, device).total(rows.centres[None]).mean())
+    except InputError:  # so far out, the likelihoods may be too flat to locate
+        return False
+    return bool(peaks[1] - peaks[0] > SHRINKING / 8)
+
+
 def check_finite(model: UnitModel, start: Start, found: Maximum) -> None:
     """Refuse coefficients that ran off to infinity, where their information vanishes."""
     unbounded = np.flatnonzero(~np.array([False] * len(model.coefficients) + model.shared.bounded, bool))
-    if not len(unbounded) or not start.kernel.kernel.discrete:
+    if not len(unbounded) or not _counts(model, start.kernel):
         return
     before, after = (
         part[np.ix_(unbounded, unbounded)] for part in (start.information, found.model.complete[1])

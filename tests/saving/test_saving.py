@@ -20,6 +20,7 @@ from empbayes.saving import container, read, save
 from empbayes.saving.records import RECORDS
 
 SAVED = Path(__file__).parents[1] / "saved"
+NEWEST = SAVED / f"v{container.VERSION}"
 BY_QUADRATURE = "bounds", "count_pairs", "implied_counts", "moderation", "prior_alone"
 KEPT = sorted(SAVED.glob("v*/*.ebm"))
 cases = runpy.run_path(str(SAVED / "cases.py"))
@@ -198,7 +199,7 @@ def test_a_registered_kernel_goes_by_name_if_its_options_can_be_read_back(path):
 
 
 def test_a_fit_opens_without_its_plugins(path):
-    document, numbers = parts(SAVED / "v1" / "kernel_laplace.ebm")
+    document, numbers = parts(NEWEST / "kernel_laplace.ebm")
     document["content"]["outline"]["backend"] = "gone"
     container.write(path, document, [numbers])
     assert "backend gone" in repr(eb.load(path))
@@ -261,7 +262,7 @@ def test_the_limits_hold_both_ways(limit, path, monkeypatch):
 
 
 def test_a_shape_cannot_ask_for_more_than_the_file_has(path):
-    document, numbers = parts(SAVED / "v1" / "kernel_laplace.ebm")
+    document, numbers = parts(NEWEST / "kernel_laplace.ebm")
     document["content"]["prior"]["atoms"] = [10**12]
     container.write(path, document, [numbers])
     with pytest.raises(eb.InputError, match=r"discrete\.atoms has a wrong shape"):
@@ -298,7 +299,7 @@ def refused_or_usable(path, name, document, numbers):
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(KEPT), st.data())
+@given(st.sampled_from(sorted(NEWEST.glob("*.ebm"))), st.data())
 def test_wrong_content_under_a_right_checksum_raises_only_input_error(path, file, data):
     document, numbers = parts(file)
     everywhere = places(document)
@@ -320,7 +321,7 @@ def test_wrong_content_under_a_right_checksum_raises_only_input_error(path, file
 
 
 def test_deep_nesting_is_refused(path):
-    document, numbers = parts(SAVED / f"v{container.VERSION}" / "given.ebm")
+    document, numbers = parts(NEWEST / "given.ebm")
     for _ in range(50):
         document["content"] = json.loads(json.dumps(document["content"] | {"base": document["content"]}))
     container.write(path, document, [numbers])
