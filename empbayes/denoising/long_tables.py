@@ -23,15 +23,14 @@ from empbayes.kernels.units import Units
 from empbayes.numerics import Box
 from empbayes.priors import NormalMixturePrior, Prior
 from empbayes.solver.settings import Settings
+from empbayes.units.intervals import interval_end
 from empbayes.units.joint import Joint, Maximum
 from empbayes.units.mixture import Mixture
 from empbayes.units.model import UnitModel
 from empbayes.units.start import check_finite, moved, started, with_units
 
-MOST_MIXTURES, BEHIND = (
-    3,
-    4.0,
-)  # the mixtures that are refitted with the parameters, and their most nats behind
+MOST_MIXTURES, BEHIND = 3, 4.0  # the mixtures refitted with the parameters, and their most nats behind
+SKEWED = 0.5  # with a larger error in its logarithm, a constrained parameter gets a profile interval
 FAINT = 1e-3  # a lighter component does not count in how far the posterior means move
 
 
@@ -39,9 +38,9 @@ def with_shared(
     units: UnitModel, data: Dataset, box: Box, family: PriorFamily | Prior, work: Work
 ) -> tuple[UnitModel, Dataset]:
     """Their estimates are averaged over the mixtures of normals that fit, by those mixtures' evidence."""
-    kernel, rows, size = data.kernel, data.to_fit(), len(units.free)
+    kernel, rows = data.kernel, data.to_fit()
     assert isinstance(kernel, Units)
-    if not size:
+    if not len(units.free):
         with data.naming_rows():
             return units, with_units(data, kernel, located(kernel, rows, box, work.device))
     if isinstance(family, Prior):
@@ -53,6 +52,16 @@ def with_shared(
             f"With shared parameters, denoise takes a theta of at most {MAX_DIMENSION} coordinates. "
             "Use eb.fit."
         )
+    units, data, ends = _learned(units, data, box, family, work)
+    return units.with_ends(ends), data
+
+
+def _learned(
+    units: UnitModel, data: Dataset, box: Box, family: PriorFamily, work: Work
+) -> tuple[UnitModel, Dataset, Array]:
+    """The last is (2, p): 90% intervals of the free numbers."""
+    kernel, rows, size = data.kernel, data.to_fit(), len(units.free)
+    assert isinstance(kernel, Units)
     with data.naming_rows():
         start = started(units, kernel, rows, box, work.device, work.rng)
     assert start.normal is not None
@@ -78,19 +87,31 @@ def with_shared(
     errors = np.sqrt(cov.diagonal()[:size])
     root = np.linalg.cholesky(cov[:size, :size] / errors / errors[:, None] + 1e-12 * np.eye(size))
     doubts = np.linalg.solve(root, cov[:size] / errors[:, None])
-    units = replace(units, free=mean[:size], doubts=doubts).with_ends(
-        mean[:size] + np.outer([-REACH, REACH], errors)
-    )
+    units = replace(units, free=mean[:size], doubts=doubts)
+    ends = units.free + np.outer([-REACH, REACH], errors)
+    for k in np.flatnonzero(kernel.bounded & (errors > SKEWED)):
+        ends[:, k] = [_profile_end(joint, found[0], k, side * errors[k]) for side in (-1, 1)]
     drift = joint.drift * (not box.limits_anything)
-    return units, with_units(data, *moved(start.kernel, start.rows, units.free, drift, box, work.device))
+    return units, with_units(data, *moved(start.kernel, start.rows, units.free, drift, box, work.device)), ends
+
+
+def _profile_end(joint: Joint, best: Maximum, k: int, error: float) -> float:
+    held = np.arange(len(best.free)) == k
+
+    def fall(reach: float) -> float:
+        return best.value - joint.maximised(best.mixture, best.free + reach * error * held, 6, 0.02, held).value
+
+    return interval_end(fall, float(best.free[k]), error, True)
 
 
 def ends_under_mixtures(units: UnitModel, data: Dataset, box: Box, settings: Settings) -> Array:
     """(2, p): 90% intervals of the free numbers."""
     work = Work(torch.device(settings.device), np.random.default_rng(settings.seed), Bar(False, ""))
-    found = with_shared(units, data, box, registry.build("prior", "mixtures"), work)[0]
-    errors = np.linalg.norm(found.doubts[:, : len(found.free)], axis=0)
-    return np.asarray(found.free + np.outer([-REACH, REACH], errors))
+    assert isinstance(data.kernel, Units)
+    # From the start, since near a bound the likelihood is too flat in a logarithm for a search to leave it.
+    free = units.free if units.start is None else units.start
+    afresh = replace(data, kernel=data.kernel.at(free), rows=replace(data.rows, located=None, curvatures=None))
+    return _learned(units, afresh, box, registry.build("prior", "mixtures"), work)[2]
 
 
 def _averaged(found: list[Maximum], evidences: list[float], size: int) -> tuple[Array, Array]:

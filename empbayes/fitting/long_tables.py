@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from empbayes.fitting.model import MixingModel
 
 
-def _profile(model: MixingModel, box: Box, deadline: float = math.inf) -> Profile:
+def _profile(model: MixingModel, box: Box) -> Profile:
     """The default backend searches, whichever then solves for the prior. A user's own atoms are kept."""
     settings, pinned = model.settings, isinstance(model.atoms, GivenAtoms)
     inner = model.from_config({"kernel": model.kernel, "atoms": model.atoms if pinned else "adaptive"})
@@ -45,6 +45,7 @@ def _profile(model: MixingModel, box: Box, deadline: float = math.inf) -> Profil
         return solver.solve(problem, init).iterate.prior
 
     device, rng = torch.device(settings.device), np.random.default_rng(settings.seed)
+    deadline = time.perf_counter() + (settings.max_seconds or math.inf)
     return Profile(solve, inner.objective, box, device, rng, pinned, deadline)
 
 
@@ -64,7 +65,7 @@ def learned(
     with data.naming_rows():
         if not len(units.free):
             return units, with_units(data, kernel, located(kernel, rows, box, device)), None
-        profile = _profile(model, box, time.perf_counter() + (settings.max_seconds or math.inf))
+        profile = _profile(model, box)
         start = started(units, kernel, rows, box, device, np.random.default_rng(settings.seed))
         if start.normal is not None:
             check_finite(units, start, start.normal)
@@ -88,5 +89,7 @@ def with_intervals(
         # Atoms fit chance gaps between units, so for a unit's covariate the profile alone covered 70%.
         if len(box.low) <= MAX_DIMENSION and not isinstance(model.atoms, GivenAtoms):
             smooth = smooth_ends(units, data, box, model.settings)
+            # Where each unit has an atom to itself, the profile is flat and says nothing.
+            ends = np.where(np.isinf(ends), units.free, ends)
             ends = np.stack([np.minimum(ends[0], smooth[0]), np.maximum(ends[1], smooth[1])])
     return units.with_ends(ends)

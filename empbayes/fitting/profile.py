@@ -16,30 +16,27 @@ import torch
 
 from empbayes._base.arrays import Array, Mask
 from empbayes.data import Rows
-from empbayes.data.effects import REACH
 from empbayes.kernels.units import Units
 from empbayes.numerics import Box, Link
 from empbayes.priors import DiscretePrior
 from empbayes.solver import Objective, Problem
-from empbayes.units.joint import Joint, Maximum
+from empbayes.units.intervals import interval_end
+from empbayes.units.joint import Joint, Maximum, tempered
 from empbayes.units.mixture import Mixture
 from empbayes.units.start import Start, moved
 
 ROUNDS, STEPS = 60, 4  # the most solves of the prior in one ascent, and the Newton steps after each
+HELD_ROUNDS = 8  # the same for a point on a profile, which may creep along a ridge for ever
 EXACT, ROUGH = 2e-5, 0.02  # nats; an ascent ends once a round gains less
+STRAY = 10.0  # widths of a likelihood
 FINEST = 1e-7  # nats a unit; a smaller gain is within the prior's own tolerance
 MANY_UNITS = 1500  # with twice as many, there are no restarts, and the first solve is on this many
-BETWEEN = (
-    0.3  # a direction with less than this share of its information from within units may have other maxima
-)
-MOST_RESTARTS, RESTART_OBSERVATIONS = (
-    30,
-    100_000,
-)  # fewer are made on a large table, where rival maxima are rare
+BETWEEN = 0.3  # with a smaller share of its information from within units, a direction may have other maxima
+MOST_RESTARTS = 30
+RESTART_OBSERVATIONS = 100_000  # fewer restarts are made on a large table, where rival maxima are rare
 
-type Solve = Callable[
-    [Problem, DiscretePrior | None, float], DiscretePrior
-]  # with the nats that it may fall short
+# The number is the nats by which the prior may fall short.
+type Solve = Callable[[Problem, DiscretePrior | None, float], DiscretePrior]
 
 
 class Point(NamedTuple):
@@ -49,6 +46,17 @@ class Point(NamedTuple):
     rows: Rows
     prior: DiscretePrior
     found: Maximum
+
+
+def _covering(init: DiscretePrior, problem: Problem) -> DiscretePrior | None:
+    """Sharp likelihoods can move right off the last atoms. Such units get their own, unless they are many."""
+    rows = problem.rows
+    misses = np.abs(rows.centres[:, None] - init.points) / rows.widths[:, None]
+    strays = problem.box.clip(rows.centres[misses.max(axis=2).min(axis=1) > STRAY])
+    if len(strays) > len(init):
+        return None
+    weights = np.append(init.weights, np.full(len(strays), 1 / len(rows)))
+    return DiscretePrior.on(np.vstack([init.points, strays]), weights / weights.sum())
 
 
 class Profile:
@@ -71,7 +79,10 @@ class Profile:
     def _solved(self, kernel: Units, rows: Rows, init: DiscretePrior | None, nats: float) -> DiscretePrior:
         with closing(Problem(kernel, self._objective, rows, self._box, self._device, self._rng)) as problem:
             problem.smooth, problem.movable = self._smooth = self._smooth or (problem.smooth, problem.movable)
-            return self._solve(problem, init, nats)
+            return self._solve(problem, None if init is None else _covering(init, problem), nats)
+
+    def _moved(self, kernel: Units, rows: Rows, free: Array, drift: Array) -> tuple[Units, Rows]:
+        return moved(kernel, rows, free, drift, self._box, self._device, bool(self._smooth and self._smooth[0]))
 
     @property
     def _still(self) -> bool:
@@ -83,7 +94,7 @@ class Profile:
     ) -> Point:
         """Until a round gains less than `nats`."""
         gain = math.inf
-        for _ in range(ROUNDS):
+        for _ in range(ROUNDS if held is None else HELD_ROUNDS):
             # While the parameters are far off, a rough prior serves as well.
             loose = min(max(gain / 10, nats), 1.0) if gain > ROUGH else nats
             prior, joint = (
@@ -98,13 +109,13 @@ class Profile:
                 break
             init = DiscretePrior.collapsed(found.mixture.means, found.mixture.weights)
             if found.free is not kernel.free:
-                kernel, rows = moved(kernel, rows, found.free, joint.drift, self._box, self._device)
+                kernel, rows = self._moved(kernel, rows, found.free, joint.drift)
         return Point(kernel, rows, prior, found)
 
     def _from(self, point: Point, free: Array, nats: float, held: Mask | None = None) -> Point:
         drift = point.found.model.drift
         atoms = point.prior.points + drift @ (free - point.kernel.free)
-        kernel, rows = moved(point.kernel, point.rows, free, drift, self._box, self._device)
+        kernel, rows = self._moved(point.kernel, point.rows, free, drift)
         return self.ascended(kernel, rows, DiscretePrior.on(atoms, point.prior.weights), nats, held)
 
     def maximum(self, start: Start) -> Point:
@@ -114,7 +125,7 @@ class Profile:
         points = [self.ascended(start.kernel, start.rows, None, ROUGH if len(jumps) else EXACT)]
         for jump in jumps:
             if time.perf_counter() < self._deadline:
-                points.append(self._from(points[0], start.kernel.free + jump, ROUGH))
+                points.append(self._from(points[0], start.kernel.free + tempered(start.kernel, jump), ROUGH))
         if not len(jumps):
             return points[0]
         points.sort(key=lambda point: -point.found.value)
@@ -137,7 +148,7 @@ class Profile:
             found = joint.maximised(
                 Mixture(prior.weights, prior.points), kernel.free, STEPS, ROUGH / 20, None, self._still
             )
-            kernel, rows = moved(kernel, rows, found.free, joint.drift, self._box, self._device)
+            kernel, rows = self._moved(kernel, rows, found.free, joint.drift)
             some, prior = rows, DiscretePrior.collapsed(found.mixture.means, found.mixture.weights)
             if (is_last and found.gain < ROUGH + FINEST * len(rows)) or time.perf_counter() > self._deadline:
                 break
@@ -171,31 +182,20 @@ class Profile:
         return np.asarray(-found.shared.cpu().numpy() - explained)
 
     def ends(self, best: Point, cov: Array) -> Array:
-        """(2, p): where each free number's profile has fallen by what a 90% interval allows.
+        """(2, p): each free number's 90% interval. `cov` is a first guess.
 
-        `cov` is a first guess.
+        An end that the deadline cuts off is that guess's.
         """
-        size = len(best.kernel.free)
-        return np.array(
-            [
-                [self._end(best, cov[k] / math.sqrt(cov[k, k]) * side, k) for k in range(size)]
-                for side in (-1, 1)
-            ]
-        )
+        errors = cov / np.sqrt(cov.diagonal())[:, None]
+        return np.array([[self._end(best, side * e, k) for k, e in enumerate(errors)] for side in (-1, 1)])
 
     def _end(self, best: Point, error: Array, k: int) -> float:
-        """The root of twice the fall is nearly linear, so a secant finds the end in a step or two."""
-        held, free, reach = np.arange(len(error)) == k, best.kernel.free, REACH
-        inside, outside = (0.0, 0.0), (math.inf, math.inf)
-        for _ in range(8):
-            found = self._from(best, free + reach * error, ROUGH, held).found
-            root = math.sqrt(2 * max(best.found.value - found.value, 1e-9))
-            if abs(root - REACH) < 0.06 * REACH:
-                return float(free[k] + reach * REACH / root * error[k])
-            inside, outside = ((reach, root), outside) if root < REACH else (inside, (reach, root))
-            if outside[0] == math.inf:
-                reach *= min(1.02 * REACH / root, 3)
-            else:
-                share = (REACH - inside[1]) / (outside[1] - inside[1])
-                reach = inside[0] + min(max(share, 0.1), 0.9) * (outside[0] - inside[0])
-        return float(free[k] + (reach if outside[0] < math.inf else math.inf) * error[k])
+        held, free = np.arange(len(error)) == k, best.kernel.free
+
+        def fall(reach: float) -> float:
+            if time.perf_counter() > self._deadline:
+                return reach**2 / 2
+            move = np.where(held, reach * error, tempered(best.kernel, reach * error))
+            return best.found.value - self._from(best, free + move, ROUGH, held).found.value
+
+        return interval_end(fall, float(free[k]), float(error[k]), bool(best.kernel.bounded[k]))

@@ -178,12 +178,12 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
         outline = self.outline
         left_out, per_row = ", ".join(outline.left_out), self.log_likelihood / outline.weight
         verdict = "converged" if self.converged else f"NOT converged: above {outline.tol:g}"
+        noun = "unit" if self.unit_model else "row"
         lines = {
             "model": ", ".join(f"{kind} {getattr(outline, kind)}" for kind in PARTS),
-            "units" if self.unit_model else "rows": f"{outline.rows:,} fitted"
+            f"{noun}s": f"{outline.rows:,} fitted"
             + (f"; left out: {left_out}" if left_out else ""),
-            "log-likelihood": f"{self.log_likelihood:,.4f} ({per_row:.7f} a "
-            "{'unit' if self.unit_model else 'row'})",
+            "log-likelihood": f"{self.log_likelihood:,.4f} ({per_row:.7f} a {noun})",
             "gap": f"{self.gap:.1e} ({verdict})",
             **self._shared_lines(),
             "atoms": f"{len(self.prior):,}" + ", the heaviest being" * (len(self.prior) > ATOMS_SHOWN),

@@ -28,6 +28,7 @@ MAX_RUNGS = 100_000
 RUNGS = 10.0 ** np.unique(
     np.concatenate([np.arange(-4, 4, 0.5), np.arange(-12, 12, 1.0), np.arange(-60, 61, 4.0)])
 )
+REPEATS, RIVAL = 7, 30.0  # so many peaks within so many nats of the best make a likelihood periodic
 FLAT, TIE = 1e-9, 1e-13  # differences in log-likelihood that count as flat, and as rounding
 ASK_BOUNDS = "Give bounds=(low, high) for theta."
 
@@ -155,7 +156,7 @@ def _maximise(
     """
     best, centre = along(guess[None])[0], guess.copy()
     ends = along(ladder[[0, -1], None])
-    worst, peaks, recent = best.copy(), np.zeros(len(best), int), ends[:0]
+    worst, peaks, recent = best.copy(), np.full((REPEATS, len(best)), -np.inf), ends[:0]
     for start in range(0, len(ladder), 32):
         values = along(ladder[start : start + 32, None])
         top = values.max(axis=0)
@@ -163,7 +164,8 @@ def _maximise(
         centre = np.where((top > best + TIE) | ((top > best - TIE) & (rung > centre)), rung, centre)
         best, worst = np.maximum(best, top), np.minimum(worst, values.min(axis=0))
         recent = np.concatenate([recent[-2:], values])
-        peaks += (recent[1:-1] > np.maximum(recent[2:], recent[:-2]) + 1e-3).sum(axis=0)
+        is_peak = recent[1:-1] > np.maximum(recent[2:], recent[:-2]) + 1e-3
+        peaks = np.sort(np.concatenate([peaks, np.where(is_peak, recent[1:-1], -np.inf)]), axis=0)[-REPEATS:]
 
     left = ladder[np.maximum(np.searchsorted(ladder, centre) - 1, 0)]
     right = ladder[np.minimum(np.searchsorted(ladder, centre, "right"), len(ladder) - 1)]
@@ -191,7 +193,7 @@ def _maximise(
             f"Check the row, or set the kernel's resolution. {ASK_BOUNDS}",
         ): best == -np.inf,
         ("has a likelihood that grows without limit", ASK_BOUNDS): (best == np.inf) | soaring.any(axis=0),
-        ("has a likelihood that repeats as theta grows", ASK_BOUNDS): (peaks > 6) & open_ends.any(),
+        ("has a likelihood that repeats as theta grows", ASK_BOUNDS): (peaks[0] > best - RIVAL) & open_ends.any(),
     }
     below, above = informative & open_ends[:, None] & (ends >= best - FLAT)
     fall = np.subtract(best, worst, out=np.zeros(len(best)), where=informative)

@@ -28,6 +28,9 @@ class Parameters(Protocol):
     @property
     def labels(self) -> list[str]: ...
 
+    @property
+    def bounded(self) -> list[bool]: ...
+
     def keywords(self, free: Tensor) -> dict[str, Tensor]: ...
 
 
@@ -89,6 +92,12 @@ class Units(Kernel):
             kernel.resolution,
         )
         self._gathered: Gathered | None = None
+
+    @property
+    def bounded(self) -> Mask:
+        """Which free numbers stand for constrained parameters. Any coefficients come first."""
+        own = self.shared.bounded
+        return np.array([False] * (len(self.free) - len(own)) + own, bool)
 
     @classmethod
     def for_prediction(cls, kernel: Kernel, shape: tuple[int, ...], shared: Parameters, free: Array) -> Self:

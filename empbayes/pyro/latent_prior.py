@@ -12,6 +12,7 @@ from empbayes._base.arrays import Array, check_count
 from empbayes._base.errors import InputError
 from empbayes.denoising.normal_mixtures.merging import merges
 from empbayes.denoising.normal_mixtures.mixture_fit import Components
+from empbayes.kernels.building import as_kernel
 from empbayes.numerics import Link
 from empbayes.priors import (
     ConditionalPrior,
@@ -161,7 +162,7 @@ def _normals(name: str, like: NormalMixturePrior, count: int) -> NormalMixturePr
 
 
 def _atoms(name: str, like: DiscretePrior) -> DiscretePrior:
-    link = Link(like.kernel.theta_box(like.dimension)) if like.kernel else Link.identity(like.dimension)
+    link = Link(as_kernel(like.kernel).theta_box(like.dimension)) if like.kernel else Link.identity(like.dimension)
     line = link.inverse(like.points)
     line = np.where(link.bounded, line.clip(-FAR, FAR), line)
     weights, means, _ = _mixture(

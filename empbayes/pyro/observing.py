@@ -180,7 +180,10 @@ def _paired(prior: Prior, kernel: Any, event_shape: tuple[int, ...] | None) -> t
         )
     support, own = kernel.theta_box(prior.dimension), prior.box
     if support.limits_anything and not support.holds(np.vstack([own.low, own.high])).all():
-        raise InputError("The prior has weight outside the kernel's support. Give the kernel it is for.")
+        raise InputError(
+            "The prior has weight outside the kernel's support. Give the kernel it is for, or learn it with "
+            "this kernel or within that support, as with bounds=(0, 1)."
+)
     return kernel, event_shape
 
 

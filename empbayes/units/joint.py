@@ -5,6 +5,7 @@ when a covariate is far from zero, the huge terms that it shares with the mixtur
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Mask
+from empbayes._base.errors import InputError
 from empbayes._base.threads import in_parallel
 from empbayes.data import Rows
 from empbayes.kernels.block import IMPOSSIBLE
@@ -22,6 +24,7 @@ from empbayes.kernels.rules import hermite_rule
 from empbayes.kernels.units import Units
 from empbayes.numerics import Box, Link, matrices
 from empbayes.numerics.box import inset
+from empbayes.units.intervals import LONGEST_MOVE
 from empbayes.units.mixture import Mixture, Quadratic, Slopes
 
 BLOCK = 8192  # observations
@@ -35,6 +38,11 @@ class Nodes(NamedTuple):
     shares: Tensor  # (K × Q, n): each unit's posterior
     log_marginal: Tensor  # (n,)
     z: Tensor | None  # (d, K, Q, n): the places within each normal, in its own standard units
+
+
+def tempered(kernel: Units, step: Array) -> Array:
+    """With no constrained parameter moved farther than a quadratic model can be trusted."""
+    return np.where(kernel.bounded, step.clip(-LONGEST_MOVE, LONGEST_MOVE), step)
 
 
 class Joint:
@@ -172,6 +180,13 @@ class Joint:
 
         return np.concatenate(list(in_parallel(work, len(self._blocks))))
 
+    def _tried(self, mixture: Mixture, step: Array, free: Array) -> float:
+        """A step too wild to evaluate is one to shorten, and no fault of the data."""
+        if mixture.is_sound and (tempered(self._blocks[0][0], step) == step).all():
+            with suppress(InputError):
+                return self.log_likelihood(mixture, free + step) + mixture.log_prior()
+        return -math.inf
+
     def maximised(
         self,
         mixture: Mixture,
@@ -191,11 +206,7 @@ class Joint:
                 break
             for _ in range(12):
                 trial = model.step(damping)
-                value = (
-                    self.log_likelihood(trial[0], free + trial[1]) + trial[0].log_prior()
-                    if trial[0].is_sound
-                    else -math.inf
-                )
+                value = self._tried(*trial, free)
                 # A quadrature's own error can hide a gain so small.
                 if value > model.value - 0.01 * (
                     mixture.factors is not None and model.promise(damping) < 0.1

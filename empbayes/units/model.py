@@ -59,6 +59,7 @@ class UnitModel:
     effects: Effects = field(default_factory=Effects)
     # (p, p + d): moves of `free` and of the prior's mean, whose squares add up to their covariance.
     doubts: Array = field(default_factory=lambda: np.empty((0, 0)))
+    start: Array | None = None  # where the search for `free` began; not saved
 
     @classmethod
     def learn(
@@ -91,7 +92,7 @@ class UnitModel:
         _check_names(kernel, found, given, formula is not None)
         free = np.append(np.zeros(len(table.names[0])), start)
         model = replace(
-            model, shared=found, free=free, coefficients=table.names[0], theta_names=table.names[1]
+            model, shared=found, free=free, start=free, coefficients=table.names[0], theta_names=table.names[1]
         )
         return model, model.units(table, keywords)
 
@@ -112,6 +113,7 @@ class UnitModel:
     def with_ends(self, ends: Array) -> UnitModel:
         """From 90% intervals of the free numbers, (2, p)."""
         low, high = np.sort(self.values(ends), axis=0)
+        high = np.where(np.isinf(ends[1]) & (high > 1e90), np.inf, high)  # the link stops short of infinity
         errors, intervals = (high - low) / (2 * REACH), np.column_stack([low, high])
         return replace(self, effects=Effects(self.labels, self.values(self.free), errors, intervals))
 

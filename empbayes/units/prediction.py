@@ -90,7 +90,7 @@ def _places(unit: Any, rows: int, known: Dataset | None) -> Index:
     """Each row's place among the known units, or -1."""
     if unit is None or known is None:
         return np.full(rows, -1)
-    codes, labels = unit_codes(unit, rows)
+    codes, labels = unit_codes(unit, rows, lenient=True)
     index = {
         label_of(label): place
         for place, label in enumerate(known.labels.index.tolist())

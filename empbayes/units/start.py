@@ -34,11 +34,14 @@ class Start(NamedTuple):
 
 
 def moved(
-    kernel: Units, rows: Rows, free: Array, drift: Array, box: Box, device: torch.device
+    kernel: Units, rows: Rows, free: Array, drift: Array, box: Box, device: torch.device, smooth: bool = False
 ) -> tuple[Units, Rows]:
-    """The kernel at other values of the free numbers, and the rows located there."""
+    """The kernel at other values of the free numbers, and the rows located there.
+
+    `smooth` vouches for a kernel that does not say so itself.
+    """
     start, kernel = rows.centres + drift @ (free - kernel.free), kernel.at(free)
-    if kernel.smooth or len(box.low) > 1:
+    if kernel.smooth or smooth or len(box.low) > 1:
         return kernel, relocated(kernel, rows, start, box, device, None if kernel.smooth else rows.widths)
     return kernel, located(kernel, replace(rows, located=None), box, device)
 
@@ -164,7 +167,7 @@ def _soars(kernel: Units, rows: Rows, step: Array, box: Box, device: torch.devic
 
 def check_finite(model: UnitModel, start: Start, found: Maximum) -> None:
     """Refuse coefficients that ran off to infinity, where their information vanishes."""
-    unbounded = np.flatnonzero(~np.array([False] * len(model.coefficients) + model.shared.bounded, bool))
+    unbounded = np.flatnonzero(~start.kernel.bounded)
     if not len(unbounded) or not _counts(model, start.kernel):
         return
     before, after = (

@@ -11,10 +11,10 @@ from empbayes._base.errors import InputError
 from empbayes.data.covariates import Covariates
 
 
-def unit_codes(unit: Any, rows: int, index: Any = None) -> tuple[Index, Any]:
+def unit_codes(unit: Any, rows: int, index: Any = None, lenient: bool = False) -> tuple[Index, Any]:
     """Each row's unit, and a pandas index of their labels in order of first appearance.
 
-    By default rows are units.
+    By default rows are units. If `lenient`, a missing label is one more label.
     """
     pd = import_module("pandas")
     if unit is None:
@@ -29,9 +29,10 @@ def unit_codes(unit: Any, rows: int, index: Any = None) -> tuple[Index, Any]:
                 f"unit has shape {labels.shape}. It must have one label for each of {rows:,} rows."
             )
         blank = labels == "" if labels.dtype.kind in "OUT" and not pd.isna(labels).any() else pd.isna(labels)
-        refuse(blank, name, "is missing", "Every observation needs its unit. Leave out those that have none.")
+        advice = "Every observation needs its unit. Leave out those that have none."
+        refuse(blank & (not lenient), name, "is missing", advice)
     whole = pd.MultiIndex.from_arrays([*parts.values()]) if len(parts) > 1 else pd.Index(labels)
-    codes, found = whole.factorize()
+    codes, found = whole.factorize(use_na_sentinel=False)
     return codes, found.set_names([*parts])
 
 
