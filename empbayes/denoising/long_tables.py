@@ -92,14 +92,16 @@ def _learned(
     for k in np.flatnonzero(kernel.bounded & (errors > SKEWED)):
         ends[:, k] = [_profile_end(joint, found[0], k, side * errors[k]) for side in (-1, 1)]
     drift = joint.drift * (not box.limits_anything)
-    return units, with_units(data, *moved(start.kernel, start.rows, units.free, drift, box, work.device)), ends
+    kernel, rows = moved(start.kernel, start.rows, units.free, drift, box, work.device)
+    return units, with_units(data, kernel, rows), ends
 
 
 def _profile_end(joint: Joint, best: Maximum, k: int, error: float) -> float:
     held = np.arange(len(best.free)) == k
 
     def fall(reach: float) -> float:
-        return best.value - joint.maximised(best.mixture, best.free + reach * error * held, 6, 0.02, held).value
+        free = best.free + reach * error * held
+        return best.value - joint.maximised(best.mixture, free, 6, 0.02, held).value
 
     return interval_end(fall, float(best.free[k]), error, True)
 
@@ -110,7 +112,9 @@ def ends_under_mixtures(units: UnitModel, data: Dataset, box: Box, settings: Set
     assert isinstance(data.kernel, Units)
     # From the start, since near a bound the likelihood is too flat in a logarithm for a search to leave it.
     free = units.free if units.start is None else units.start
-    afresh = replace(data, kernel=data.kernel.at(free), rows=replace(data.rows, located=None, curvatures=None))
+    afresh = replace(
+        data, kernel=data.kernel.at(free), rows=replace(data.rows, located=None, curvatures=None)
+    )
     return _learned(units, afresh, box, registry.build("prior", "mixtures"), work)[2]
 
 

@@ -29,6 +29,8 @@ from empbayes.units.start import check_finite, started, with_units
 if TYPE_CHECKING:
     from empbayes.fitting.model import MixingModel
 
+SPANS = 4.0  # how far a profile is followed, in widths of the interval under a smooth prior
+
 
 def _profile(model: MixingModel, box: Box) -> Profile:
     """The default backend searches, whichever then solves for the prior. A user's own atoms are kept."""
@@ -85,11 +87,12 @@ def with_intervals(
         best: Point = profile.ascended(
             kernel, data.to_fit(), DiscretePrior.on(prior.points, prior.weights), EXACT
         )
-        ends = profile.ends(best, best.found.model.cov[:size, :size])
+        if len(box.low) > MAX_DIMENSION or isinstance(model.atoms, GivenAtoms):
+            return units.with_ends(profile.ends(best, np.full(size, np.inf)))
         # Atoms fit chance gaps between units, so for a unit's covariate the profile alone covered 70%.
-        if len(box.low) <= MAX_DIMENSION and not isinstance(model.atoms, GivenAtoms):
-            smooth = smooth_ends(units, data, box, model.settings)
-            # Where each unit has an atom to itself, the profile is flat and says nothing.
-            ends = np.where(np.isinf(ends), units.free, ends)
-            ends = np.stack([np.minimum(ends[0], smooth[0]), np.maximum(ends[1], smooth[1])])
+        # Where each unit has an atom to itself, the profile is flat and says nothing.
+        smooth = smooth_ends(units, data, box, model.settings)
+        ends = profile.ends(best, SPANS * (smooth[1] - smooth[0]))
+        ends = np.where(np.isinf(ends), units.free, ends)
+        ends = np.stack([np.minimum(ends[0], smooth[0]), np.maximum(ends[1], smooth[1])])
     return units.with_ends(ends)

@@ -82,7 +82,9 @@ class Profile:
             return self._solve(problem, None if init is None else _covering(init, problem), nats)
 
     def _moved(self, kernel: Units, rows: Rows, free: Array, drift: Array) -> tuple[Units, Rows]:
-        return moved(kernel, rows, free, drift, self._box, self._device, bool(self._smooth and self._smooth[0]))
+        return moved(
+            kernel, rows, free, drift, self._box, self._device, bool(self._smooth and self._smooth[0])
+        )
 
     @property
     def _still(self) -> bool:
@@ -181,18 +183,24 @@ class Profile:
         explained = (across.mT @ np.linalg.pinv(own, hermitian=True) @ across).sum(axis=0)
         return np.asarray(-found.shared.cpu().numpy() - explained)
 
-    def ends(self, best: Point, cov: Array) -> Array:
-        """(2, p): each free number's 90% interval. `cov` is a first guess.
+    def ends(self, best: Point, spans: Array) -> Array:
+        """(2, p): each free number's 90% interval. An end that is not within its span is infinite.
 
-        An end that the deadline cuts off is that guess's.
+        One that the deadline cuts off is Wald's.
         """
-        errors = cov / np.sqrt(cov.diagonal())[:, None]
-        return np.array([[self._end(best, side * e, k) for k, e in enumerate(errors)] for side in (-1, 1)])
+        cov = best.found.model.cov[: len(spans), : len(spans)]
+        sizes = np.sqrt(cov.diagonal())
+        errors = cov * (np.minimum(spans / 3, sizes) / sizes**2)[:, None]
+        return np.array(
+            [[self._end(best, side * e, k, spans[k]) for k, e in enumerate(errors)] for side in (-1, 1)]
+        )
 
-    def _end(self, best: Point, error: Array, k: int) -> float:
+    def _end(self, best: Point, error: Array, k: int, span: float) -> float:
         held, free = np.arange(len(error)) == k, best.kernel.free
 
         def fall(reach: float) -> float:
+            if reach * abs(error[k]) > span:
+                return 0.0
             if time.perf_counter() > self._deadline:
                 return reach**2 / 2
             move = np.where(held, reach * error, tempered(best.kernel, reach * error))

@@ -181,8 +181,7 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
         noun = "unit" if self.unit_model else "row"
         lines = {
             "model": ", ".join(f"{kind} {getattr(outline, kind)}" for kind in PARTS),
-            f"{noun}s": f"{outline.rows:,} fitted"
-            + (f"; left out: {left_out}" if left_out else ""),
+            f"{noun}s": f"{outline.rows:,} fitted" + (f"; left out: {left_out}" if left_out else ""),
             "log-likelihood": f"{self.log_likelihood:,.4f} ({per_row:.7f} a {noun})",
             "gap": f"{self.gap:.1e} ({verdict})",
             **self._shared_lines(),

@@ -187,13 +187,14 @@ def _maximise(
     informative, open_ends = worst < best - FLAT, np.isinf(walls)
     # A likelihood that still rises steeply in the last step to a bound has no maximum there.
     soaring = (ends > along(ladder[[1, -2], None]) + 10) & (ends >= best)
+    repeats = peaks[0] > best - RIVAL
     faults = {
         (
             "is impossible at every theta tried",
             f"Check the row, or set the kernel's resolution. {ASK_BOUNDS}",
         ): best == -np.inf,
         ("has a likelihood that grows without limit", ASK_BOUNDS): (best == np.inf) | soaring.any(axis=0),
-        ("has a likelihood that repeats as theta grows", ASK_BOUNDS): (peaks[0] > best - RIVAL) & open_ends.any(),
+        ("has a likelihood that repeats as theta grows", ASK_BOUNDS): repeats & open_ends.any(),
     }
     below, above = informative & open_ends[:, None] & (ends >= best - FLAT)
     fall = np.subtract(best, worst, out=np.zeros(len(best)), where=informative)

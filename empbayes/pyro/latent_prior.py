@@ -162,7 +162,7 @@ def _normals(name: str, like: NormalMixturePrior, count: int) -> NormalMixturePr
 
 
 def _atoms(name: str, like: DiscretePrior) -> DiscretePrior:
-    link = Link(as_kernel(like.kernel).theta_box(like.dimension)) if like.kernel else Link.identity(like.dimension)
+    link = Link(as_kernel(like.kernel or "normal").theta_box(like.dimension))
     line = link.inverse(like.points)
     line = np.where(link.bounded, line.clip(-FAR, FAR), line)
     weights, means, _ = _mixture(

@@ -183,7 +183,7 @@ def _paired(prior: Prior, kernel: Any, event_shape: tuple[int, ...] | None) -> t
         raise InputError(
             "The prior has weight outside the kernel's support. Give the kernel it is for, or learn it with "
             "this kernel or within that support, as with bounds=(0, 1)."
-)
+        )
     return kernel, event_shape
 
 

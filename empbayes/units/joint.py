@@ -20,6 +20,7 @@ from empbayes.data import Rows
 from empbayes.kernels.block import IMPOSSIBLE
 from empbayes.kernels.evaluator import TINY
 from empbayes.kernels.general import likelihood_of
+from empbayes.kernels.locating import relocated
 from empbayes.kernels.rules import hermite_rule
 from empbayes.kernels.units import Units
 from empbayes.numerics import Box, Link, matrices
@@ -28,6 +29,7 @@ from empbayes.units.intervals import LONGEST_MOVE
 from empbayes.units.mixture import Mixture, Quadratic, Slopes
 
 BLOCK = 8192  # observations
+SHARP = 0.05  # of the prior's spread; a step in the parameters can move such a likelihood by many widths
 NODES = {1: 13, 2: 5, 3: 4}  # along each axis, for each normal
 
 
@@ -90,6 +92,12 @@ class Joint:
             rows = replace(
                 rows, located=(rows.centres + self.drift @ (kernel.free - self._origin), rows.widths)
             )
+        if (
+            mixture.spread is not None
+            and (link.bumps(rows.centres, rows.widths)[1] < SHARP * mixture.spread).any()
+        ):
+            widths = None if kernel.smooth else rows.widths
+            rows = relocated(kernel, rows, rows.centres, self.box, self._device, widths)
         means, factors = self._tensor(mixture.means), self._tensor(mixture.factors)
         found = (
             likelihood_of(kernel, rows, self._device).convolver(link).convolve(means, factors @ factors.mT)

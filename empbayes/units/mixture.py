@@ -13,6 +13,7 @@ from empbayes.numerics import Box
 
 LONGEST_STEP = 3.0  # in a log weight
 FLOOR = 1e-13  # of an eigenvalue of the scaled information
+UNCLAIMED = 1e-8  # units; a component that holds fewer has no slope to follow
 MEAN_SPREADS = 3.0  # the sd of the prior on a normal's mean, about the others'
 
 
@@ -137,6 +138,7 @@ class Quadratic:
             -np.linalg.lstsq(pooled / scale / scale[:, None], across / scale[:, None])[0] / scale[:, None]
         )
         self.drift = self._drift * moving[means].all()
+        moving[means] &= slopes.squares[means[:, :1] - 1] > UNCLAIMED
         self._turn = np.eye(size)
         self._turn[means, self._first :] = self.drift
         self._complete, self._raw = pooled, slopes.complete[self._first :, self._first :]

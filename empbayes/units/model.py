@@ -92,7 +92,12 @@ class UnitModel:
         _check_names(kernel, found, given, formula is not None)
         free = np.append(np.zeros(len(table.names[0])), start)
         model = replace(
-            model, shared=found, free=free, start=free, coefficients=table.names[0], theta_names=table.names[1]
+            model,
+            shared=found,
+            free=free,
+            start=free,
+            coefficients=table.names[0],
+            theta_names=table.names[1],
         )
         return model, model.units(table, keywords)
 

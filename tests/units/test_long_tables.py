@@ -242,3 +242,39 @@ def test_new_tables_must_be_like_the_fitted_one(table, fit):
         fit.predict(table.assign(x="a"))
     with pytest.raises(eb.InputError, match="had unit"):
         eb.fit(table.y, unit=table.g, se=1).posterior_mean(torch.tensor(table.y.to_numpy()))
+
+
+def test_a_fit_prints_its_likelihood_a_unit(fit):
+    assert f"({fit.log_likelihood / 40:.7f} a unit)" in repr(fit)
+
+
+@pytest.mark.parametrize("verb", [eb.fit, eb.denoise])
+def test_a_dispersion_of_zero_gets_an_interval_from_zero(verb):
+    shared = verb(FORMULA, data=drawn(1, family="poisson"), kernel="negative_binomial").shared
+    low, high = shared.loc["dispersion"].iloc[2:]
+    assert low < 1e-3
+    assert 0.005 < high < 0.2
+
+
+def test_counts_so_large_that_each_unit_has_its_own_atom():
+    rng, g = np.random.default_rng(1), np.repeat(np.arange(12), 4)
+    x, w = rng.normal(size=48), rng.normal(size=12)[g]
+    y = rng.poisson(1e6 * np.exp(rng.normal(size=12)[g] + 0.5 * x))
+    shared = eb.fit("y ~ x + w + (1 | g)", data={"y": y, "x": x, "w": w, "g": g}, kernel="poisson").shared
+    assert shared.estimate["x"] == pytest.approx(0.5, abs=1e-3)
+    low, high = shared.loc["w"].iloc[2:]
+    assert -3 < low < 0 < high < 3
+
+
+def test_a_start_far_too_large_changes_nothing(table):
+    def sigma(start):
+        shared = {"s": eb.Shared(start, constraints.positive)}
+        post = eb.denoise(table.y, unit=table.g, kernel=lambda theta, s: Normal(theta, s), shared=shared)
+        return post.shared.estimate["s"]
+
+    assert sigma(1e3) == pytest.approx(sigma(1.0), rel=0.01)
+
+
+def test_a_missing_label_predicts_as_a_new_unit(post):
+    missing, new = post.predict(pd.DataFrame({"x": [1.0, 1.0], "g": [None, "new"]}))
+    assert missing == new
