@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from empbayes._base.arrays import Array
+from empbayes._base.arrays import Array, Mask
 from empbayes._base.errors import InputError
 from empbayes.data import Rows
 from empbayes.kernels.dataset import Dataset
@@ -16,7 +16,7 @@ from empbayes.kernels.quadrature import MAX_DIMENSION
 from empbayes.kernels.units import Units
 from empbayes.numerics import Box, Link
 from empbayes.units.joint import Joint, Maximum
-from empbayes.units.mixture import Mixture
+from empbayes.units.mixture import Mixture, Slopes
 from empbayes.units.model import UnitModel
 
 MOST_UNITS = 2000  # for the one normal, which only has to bring the parameters near
@@ -67,6 +67,7 @@ def started(
     joint, one = Joint(kernel, rows, box, device), Mixture(np.ones(1), np.median(rows.centres, axis=0)[None])
     first = joint.maximised(one, kernel.free, 0, 0)
     _check_gradients(model, joint, first)
+    _check_curved(model, joint, first)
     information = _check_identified(model, first)
     pooled = joint.maximised(one, kernel.free, 50, 1e-7 if _counts(model, kernel) else 0.01)
     check_finite(model, Start(kernel, rows, None, information), pooled)
@@ -119,6 +120,22 @@ def _check_gradients(model: UnitModel, joint: Joint, at: Maximum) -> None:
             raise InputError(
                 f'No gradient reaches "{name}". The kernel must use it through torch, not NumPy.'
             )
+
+
+def _check_curved(model: UnitModel, joint: Joint, at: Maximum) -> None:
+    """Refuse a parameter that moves a kink, as a Laplace's location does: it has a slope but no curvature."""
+    size = len(at.free)
+
+    def straight(slopes: Slopes) -> Mask:
+        return np.asarray((slopes.complete.diagonal()[-size:] == 0) & (slopes.squares[-size:] > 0))
+
+    if (found := straight(at.slopes)).any():
+        found &= straight(joint.slopes(at.mixture, at.free + 1e-3))
+    if found.any():
+        raise InputError(
+            f"The log-likelihood is straight between kinks in {_named(model, found * 1.0)}, so it has no "
+            'curvature to give an error. Use a smooth kernel, such as "student_t".'
+        )
 
 
 def _check_identified(model: UnitModel, at: Maximum) -> Array:

@@ -141,9 +141,8 @@ def test_counts_recover_their_coefficient_and_predict_their_total(family):
     assert post.predict(table.assign(g="new")).sum() == pytest.approx(table.y.sum(), 0.15)
 
 
-@pytest.mark.parametrize("options", [{"kernel": "student_t", "df": 5}, {"kernel": "laplace"}])
-def test_other_noise_learns_its_sigma(table, options):
-    found = estimates(eb.fit(FORMULA, data=table, **options))
+def test_other_noise_learns_its_sigma(table):
+    found = estimates(eb.fit(FORMULA, data=table, kernel="student_t", df=5))
     assert found["x"] == pytest.approx(0.5, abs=0.15)
     assert 0.4 < found["sigma"] < 0.9
 
@@ -216,6 +215,7 @@ def test_a_column_or_a_kernels_own_keyword_wins(table):
         ("y ~ one + (1 | g)", {}, 'cannot identify "one"'),
         ("y ~ x + (1 | row)", {}, 'no maximum in "sigma"'),
         ("I(x > 0) ~ x + (1 | g)", {"kernel": "binomial"}, 'no maximum in "x"'),
+        (FORMULA, {"kernel": "laplace"}, 'between kinks in "x"'),
         (FORMULA, {"weights": "row"}, "weights differs within a unit"),
         ("y ~ x + (1 | gap)", {}, r"gap is missing in 1 row \(row 3"),
         ("y", {"unit": "g", "shared": {"sigmas": 1}}, 'No argument of the kernel named "sigmas"'),
@@ -256,14 +256,16 @@ def test_a_dispersion_of_zero_gets_an_interval_from_zero(verb):
     assert 0.005 < high < 0.2
 
 
-def test_counts_so_large_that_each_unit_has_its_own_atom():
+@pytest.mark.parametrize("verb", [eb.fit, eb.denoise])
+def test_counts_so_large_that_theta_is_known_give_least_squares(verb):
     rng, g = np.random.default_rng(1), np.repeat(np.arange(12), 4)
-    x, w = rng.normal(size=48), rng.normal(size=12)[g]
-    y = rng.poisson(1e6 * np.exp(rng.normal(size=12)[g] + 0.5 * x))
-    shared = eb.fit("y ~ x + w + (1 | g)", data={"y": y, "x": x, "w": w, "g": g}, kernel="poisson").shared
+    x, w, theta = rng.normal(size=48), rng.normal(size=12), rng.normal(size=12)
+    data = {"y": rng.poisson(1e6 * np.exp(theta[g] + 0.5 * x)), "x": x, "w": w[g], "g": g}
+    shared = verb("y ~ x + w + (1 | g)", data=data, kernel="poisson").shared
     assert shared.estimate["x"] == pytest.approx(0.5, abs=1e-3)
-    low, high = shared.loc["w"].iloc[2:]
-    assert -3 < low < 0 < high < 3
+    line = stats.linregress(w, theta)
+    ends = line.slope + line.stderr * stats.t(10).ppf([0.05, 0.95])
+    np.testing.assert_allclose(shared.loc["w"].iloc[2:], ends, atol=0.7 * line.stderr)
 
 
 def test_a_start_far_too_large_changes_nothing(table):
