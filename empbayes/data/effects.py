@@ -17,9 +17,7 @@ class Effects:
     names: tuple[str, ...] = ()
     estimates: Array = field(default_factory=lambda: np.empty(0))
     errors: Array = field(default_factory=lambda: np.empty(0))  # infinite where the rows cannot tell
-    ends: Array = field(
-        default_factory=lambda: np.empty((0, 2))
-    )  # of 90% intervals; empty if they are symmetric
+    ends: Array = field(default_factory=lambda: np.empty((0, 2)))  # of 90% intervals; empty if symmetric
 
     @property
     def intervals(self) -> Array:

@@ -16,10 +16,8 @@ from empbayes.kernels.rules import hermite_rule
 STEP, MOST_HALVINGS = 0.11, 2  # the nodes are centre + stretch × sinh(t), with t this far apart at first
 FAINT, SPREADS = 1e-3, 6.0  # they reach this many sds beyond each component with more than this weight
 STRETCH, LEAST_REACH = 1.3, 3.0  # in sds of the prior's densest part; and in t
-LARGEST_SHARE, DISAGREEMENT = (
-    0.5,
-    0.15,
-)  # that one node may have of a row's sum, and the two halves of the nodes
+LARGEST_SHARE = 0.5  # of a row's sum that one node may have
+DISAGREEMENT = 0.15  # allowed between the two halves of the nodes
 NARROW, OWN_NODES = 0.9, 7  # a component with an sd below this many steps gets nodes of its own
 
 

@@ -213,9 +213,8 @@ def _edge(along: Profile, ladder: Array, best: Array, endless: Array) -> tuple[A
         flat, steep = np.where(fallen, flat, middle), np.where(fallen, middle, steep)
     near, far = np.interp(flat, places, ladder)
     width = np.abs(near - far) / 1.5
-    return near, np.where(
-        width > 1e-6 * np.abs(near), width, np.abs(near) + (near == 0)
-    )  # a jump has no width
+    # A jump has no width.
+    return near, np.where(width > 1e-6 * np.abs(near), width, np.abs(near) + (near == 0))
 
 
 def _width(along: Profile, centre: Array, best: Array, walls: tuple[float, float]) -> Array:

@@ -76,8 +76,7 @@ def marginal(
     if kernel is None and prior.reader is not None:
         raise InputError(
             "This prior was learned after correcting the rows, by df, an empirical null or implied counts. "
-            "Do the same: "
-            "eb.pyro.observe(name, post.prior, **post.corrected(y, se=...))."
+            "Do the same: eb.pyro.observe(name, post.prior, **post.corrected(y, se=...))."
         )
     event_shape = event_shape if event_shape is None else tuple(event_shape)
     columns = {name: values for name, values in columns.items() if values is not None}

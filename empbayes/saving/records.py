@@ -152,8 +152,7 @@ RECORDS = {
     "unit_model": _record(
         UnitModel,
         "kernel: kernel, formula: formula?, arguments: json, shared: [shared], free: vector, "
-        "coefficients: [text], "
-        "theta_names: [text], effects: effects, doubts: matrix",
+        "coefficients: [text], theta_names: [text], effects: effects, doubts: matrix",
         checks.unit_model,
         lambda shared, **fields: UnitModel(shared=SharedSet(shared), **fields),
         shared="shared.entries",

@@ -26,10 +26,8 @@ from empbayes.priors.trend import MOST_LOG_ODDS, Trend
 LOCATION, SCALE, ODDS = range(3)  # the channels
 # Nats that a term must gain. A false slope in the scale or the odds does more harm than one in the location.
 TOLLS = 1.5, 3.0, 3.0
-STEPS, LONGEST_BOUNDED = (
-    (1.0, 1.5),
-    1.5,
-)  # the longest steps: in the scale and the odds, and in a log or logit
+STEPS = 1.0, 1.5  # the longest, in the scale and the odds
+LONGEST_BOUNDED = 1.5  # step in a log or logit
 SETTLED = 0.3  # nats; fitting stops when a round gains less
 PUSHES = 12  # steps toward the conservative model
 MOST_GIVEN_UP, EASING = 10.0, 0.7  # nats; a null share that costs more is ruled out, so the push eases
