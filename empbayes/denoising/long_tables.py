@@ -89,7 +89,7 @@ def _learned(
     doubts = np.linalg.solve(root, cov[:size] / errors[:, None])
     units = replace(units, free=mean[:size], doubts=doubts)
     ends = units.free + np.outer([-REACH, REACH], errors)
-    for k in np.flatnonzero(kernel.bounded & (errors > SKEWED)):
+    for k in np.flatnonzero(kernel.bounded & (errors > SKEWED)).tolist():
         ends[:, k] = [_profile_end(joint, found[0], k, side * errors[k]) for side in (-1, 1)]
     drift = joint.drift * (not box.limits_anything)
     kernel, rows = moved(start.kernel, start.rows, units.free, drift, box, work.device)

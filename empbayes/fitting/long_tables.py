@@ -58,8 +58,7 @@ def learned(
     if model.objective.is_quadratic:
         raise InputError(
             f'Objective "{registry.name_of("objective", model.objective)}" needs one density for all '
-            "the rows, "
-            'which units of their own sizes and designs do not have. Use "likelihood".'
+            'the rows, which units of their own sizes and designs do not have. Use "likelihood".'
         )
     settings, kernel, rows = model.settings, data.kernel, data.to_fit()
     device = torch.device(settings.device)

@@ -27,8 +27,7 @@ from empbayes.pyro.base import unobserved
 dist: Any = pyro.distributions  # whose classes have no annotations
 
 FAINT = 2e-3  # a lighter normal only guards against outliers, which the sites' own freedom now does
-# The sites' priors. The location's has heavy tails, since a covariate far from zero moves it by very many
-# sds.
+# The sites' priors. The location's has heavy tails, since a covariate far from zero moves it a long way.
 LOCATION_SCALE, LOG_SCALE_SD, OFFSET_SD, LOG_SPREAD_SD = 3.0, 1.0, 0.5, 0.5
 LARGEST = 1e8  # a diverging chain may propose anything, and must lose only that step
 FAR = 12.0  # an atom on a bound starts from this logarithm or logit
@@ -42,8 +41,10 @@ def sample_prior(name: str, like: Prior, *, components: int = 3) -> Prior:
     name : str
         The sites are "{name}_location" and "{name}_scale" and, for a mixture, "{name}_weights",
         "{name}_offsets" and "{name}_spreads". They are in units of `like`, so they suit any scale of data.
-        like : Prior What they are centred on, such as `post.prior`. Their own priors are weak. components :
-        int, default 3 A mixture of normals is first merged down to this many.
+    like : Prior
+        What they are centred on, such as `post.prior`. Their own priors are weak.
+    components : int, default 3
+        A mixture of normals is first merged down to this many.
 
     Returns
     -------

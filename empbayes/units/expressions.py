@@ -76,9 +76,8 @@ class Evaluation:
         if name in FUNCTIONS:
             with np.errstate(all="ignore"):
                 found = FUNCTIONS[name](values)
-            return np.where(
-                np.isnan(found) & ~np.isnan(values), np.inf, found
-            )  # so that it is not taken as missing
+            # An undefined value must not be taken for a missing one.
+            return np.where(np.isnan(found) & ~np.isnan(values), np.inf, found)
         spread = float(np.nanstd(values, ddof=1)) if name == "scale" else 1.0
         centre, spread = self.constants.setdefault(str(node), [float(np.nanmean(values)), spread or 1.0])
         return (values - centre) / spread

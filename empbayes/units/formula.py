@@ -79,11 +79,7 @@ class Formula:
         of_theta = self._columns(table, random, random, rows)
         shared = self._columns(table, fixed, fixed + random, rows)
         offset = sum(table.numbers(node) for node in offsets) * np.ones(rows) if offsets else None
-        for name, values in {
-            **shared,
-            **of_theta,
-            **({} if offset is None else {"The offset": offset}),
-        }.items():
+        for name, values in (shared | of_theta | ({} if offset is None else {"The offset": offset})).items():
             refuse(np.isinf(values), name, "is infinite or undefined", "Check the formula, and that row.")
         return Designs({name: v for name, v in shared.items() if name not in of_theta}, of_theta, offset)
 

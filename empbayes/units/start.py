@@ -148,8 +148,7 @@ def _check_identified(model: UnitModel, at: Maximum) -> Array:
     if abs(values[weakest := np.abs(values).argmin()]) < ALIASED:
         raise InputError(
             f"The data cannot identify {_named(model, vectors[:, weakest])}: some change there leaves "
-            "the likelihood "
-            "as it is, or is undone by a shift of theta. Leave out a term."
+            "the likelihood as it is, or is undone by a shift of theta. Leave out a term."
         )
     return np.asarray((vectors * np.abs(values)) @ vectors.T * scale * scale[:, None])
 
@@ -163,8 +162,7 @@ def _check_bounded(model: UnitModel, kernel: Units, rows: Rows, box: Box, device
             if _soars(kernel, few, side * SHRINKING / 2 * np.eye(len(kernel.free))[k], box, device):
                 raise InputError(
                     f'The likelihood has no maximum in "{model.labels[k]}": theta alone fits each '
-                    "unit exactly, as "
-                    "with one observation a unit. Give its value, or more observations."
+                    "unit exactly, as with one observation a unit. Give its value, or more observations."
                 )
 
 
@@ -197,6 +195,5 @@ def check_finite(model: UnitModel, start: Start, found: Maximum) -> None:
         direction[unbounded] = (whiten.T @ vectors[:, weakest]) * np.sqrt(before.diagonal())
         raise InputError(
             f"The likelihood has no maximum in {_named(model, direction)}: it keeps rising toward "
-            "infinity, as when "
-            "a term separates the outcomes. Leave out that term, or pool its rare levels."
+            "infinity, as when a term separates the outcomes. Leave out that term, or pool its rare levels."
         )

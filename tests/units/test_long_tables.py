@@ -280,3 +280,17 @@ def test_a_start_far_too_large_changes_nothing(table):
 def test_a_missing_label_predicts_as_a_new_unit(post):
     missing, new = post.predict(pd.DataFrame({"x": [1.0, 1.0], "g": [None, "new"]}))
     assert missing == new
+
+
+def test_an_error_that_grows_with_the_mean_needs_no_bounds():
+    def one(theta, time, rate, added, relative):
+        mean = theta * torch.exp(-rate * time)
+        return Normal(mean, torch.sqrt(added**2 + (relative * mean) ** 2))
+
+    rng, g, time = np.random.default_rng(0), np.repeat(np.arange(15), 7), np.tile(np.arange(7.0), 15)
+    mean = rng.normal(10, 2, 15)[g] * np.exp(-0.5 * time)
+    y = rng.normal(mean, np.hypot(0.3, 0.1 * mean))
+    starts = {"rate": 1.0, "added": 1.0, "relative": 0.1}
+    shared = {name: eb.Shared(start, constraints.positive) for name, start in starts.items()}
+    found = eb.denoise(y, unit=g, time=time, kernel=one, shared=shared).shared
+    assert (abs(found.estimate - [0.5, 0.3, 0.1]) < 3 * found.se).all()
