@@ -63,7 +63,7 @@ class Reading:
             return False
         # A new file's cells must not change what kind of column it is.
         if self._saved and name in self._terms:
-            return name not in self._saved.levels and not _is_truth(read_labels(table, table.position(name)))
+            return name not in self._saved.factors and not _is_truth(read_labels(table, table.position(name)))
         if uses != factors:
             return holds_numbers(table, table.position(name))
         try:  # numbers give the levels their order, if every cell is one
@@ -78,7 +78,7 @@ class Reading:
         frame = {name: read_labels(table, table.position(name)) for name in self.columns if name not in read}
         for name in {*frame} & {*self._terms} - {
             *self.grouping,
-            *(self._saved.levels if self._saved else ()),
+            *(self._saved.factors if self._saved else ()),
         }:
             if _is_truth(frame[name]):
                 frame[name] = np.array([TRUTHS[cell.lower()] for cell in frame[name]])

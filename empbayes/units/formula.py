@@ -54,6 +54,10 @@ class Formula:
         return _parsed(self.text)
 
     @property
+    def factors(self) -> list[str]:
+        return [name for name, levels in self.levels.items() if levels]
+
+    @property
     def columns(self) -> list[str]:
         """The names of all the table's columns that it reads."""
         response, fixed, random, offsets, grouping = self.parsed

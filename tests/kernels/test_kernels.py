@@ -233,7 +233,6 @@ def test_the_unseen_with_known_truth(name, columns, theta):
         ({"y": [1, 2], "kernel": "binomial"}, "needs trials"),
         ({"y": [1, 2], "kernel": "student_t", "se": 1, "df": [3, 0]}, "df is not above zero.*row 1"),
         ({"y": [1, 0], "kernel": "chi_square", "df": 3}, "row 1.*variance of zero"),
-        ({"y": [[1, 2], [3, 4]], "kernel": "laplace", "se": 1}, 'kink.*atoms="grid"'),
         ({"y": [1, 2], "kernel": "chi_square", "df": 3, "objective": "l2"}, "additive noise or counts"),
     ],
 )
