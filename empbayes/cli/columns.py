@@ -21,7 +21,7 @@ def entries_of(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str
 
     y, own, name = arguments.y, [*kernel.column_names(), *also], name_of("kernel", kernel)
     own += ["var"] * _takes_var(kernel)
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in kernel.parameters())
+    takes_any = kernel.takes_any_column()
     spreads = [flag_of(column) for column in SPREADS if column in arguments.columns and column in own]
     if len(spreads) > 1:
         raise InputError(f"{' and '.join(spreads)} both give the noise. Keep one.")

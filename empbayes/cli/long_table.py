@@ -48,9 +48,8 @@ class Reading:
         self.outcome = ""  # as a message names it
         self._terms: list[str] = []
         if self._formula:
-            response, fixed, random, offsets, _ = self._formula.parsed
-            nodes = [response, *offsets, *(node for term in (*fixed, *random) for node in term.values())]
-            self._terms = [str(node) for node in nodes]
+            response = self._formula.parsed.response
+            self._terms = [str(node) for node in self._formula.parsed.nodes]
             self.outcome = f'Column "{response}"' if str(response) in self.columns else str(response)
 
     def numbers(self, table: Table, decimal_comma: bool) -> list[str]:

@@ -1,6 +1,5 @@
 """`eb.denoise`: one call from rows to their posteriors."""
 
-import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -23,7 +22,6 @@ from empbayes.denoising.work import Work
 from empbayes.fitting import Fit
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
-from empbayes.numerics import Box
 from empbayes.priors import Prior
 from empbayes.solver.settings import Settings
 from empbayes.units.model import UnitModel, is_long
@@ -115,7 +113,7 @@ def denoise(
         with single_threaded_libraries(threads, device), _working(settings, progress) as work:
             arguments = {**columns, "weights": weights, "covariates": covariates}
             units, data = UnitModel.learn(kernel, y, arguments, KEYWORDS)
-            box = _box(bounds, data)
+            box = data.box(bounds)
             units, data = with_shared(units, data, box, family, work)
             additive = (
                 units.observation.is_location and not data.theta_shape and box.holds(np.zeros((1, 1)))[0]
@@ -143,16 +141,11 @@ def denoise(
         ):
             reader = family.reader
         data = read(reader)
-        box = _box(bounds, data)
+        box = data.box(bounds)
         if isinstance(family, Prior):
             return given(family, reader, data, box, null, settings)
         with _working(settings, progress) as work:
             return learn(Request(family, box, null, forced, settings), reader, data, read, work)
-
-
-def _box(bounds: Any, data: Dataset) -> Box:
-    dimension = math.prod(data.theta_shape)
-    return Box.check(bounds, dimension).within(data.kernel.theta_box(dimension))
 
 
 @contextmanager

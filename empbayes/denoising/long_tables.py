@@ -27,7 +27,7 @@ from empbayes.units.intervals import interval_end
 from empbayes.units.joint import Joint, Maximum
 from empbayes.units.mixture import Mixture
 from empbayes.units.model import UnitModel
-from empbayes.units.start import check_finite, moved, started, with_units
+from empbayes.units.start import moved, started, with_units
 
 MOST_MIXTURES, BEHIND = 3, 4.0  # the mixtures refitted with the parameters, and their most nats behind
 SKEWED = 0.5  # with a larger error in its logarithm, a constrained parameter gets a profile interval
@@ -65,7 +65,6 @@ def _learned(
     with data.naming_rows():
         start = started(units, kernel, rows, box, work.device, work.rng)
     assert start.normal is not None
-    check_finite(units, start, start.normal)
     joint, starts = Joint(start.kernel, start.rows, box, work.device), [(0.0, start.normal.mixture)]
     if not family.is_one_normal:
         with work.survey(with_units(data, start.kernel, start.rows), None, box) as survey:

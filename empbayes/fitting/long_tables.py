@@ -68,8 +68,6 @@ def learned(
             return units, with_units(data, kernel, located(kernel, rows, box, device)), None
         profile = _profile(model, box)
         start = started(units, kernel, rows, box, device, np.random.default_rng(settings.seed))
-        if start.normal is not None:
-            check_finite(units, start, start.normal)
         best = profile.maximum(start)
         check_finite(units, start, best.found)
     return replace(units, free=best.kernel.free), with_units(data, best.kernel, best.rows), best.prior

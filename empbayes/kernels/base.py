@@ -86,6 +86,9 @@ class Kernel(Part, ABC):
         """The per-row columns that a user may give."""
         return [p.name for p in self.parameters() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
 
+    def takes_any_column(self) -> bool:
+        return any(p.kind is p.VAR_KEYWORD for p in self.parameters())
+
     def for_data(self, y: Array) -> Kernel:
         """The kernel that serves rows of this shape."""
         return self

@@ -8,7 +8,6 @@ most.
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from empbayes._base.arrays import Array
 from empbayes.kernels.evaluator import Evaluator
@@ -75,12 +74,10 @@ def _squares(lags: Array, matrix: Array) -> Array:
 
 def _slopes(evaluator: Evaluator, centres: Array) -> tuple[Array, Array, Array]:
     """The log-likelihood, the score, and the information with any negative part turned over."""
-    value, gradient, hessian = evaluator.derivatives(centres[None], second=True)
-    parts = [value, *gradient, *(0 * value if part is None else -part for row in hessian for part in row)]
-    table = torch.stack([part.expand_as(value)[0] for part in parts], dim=1).cpu().numpy()
+    table = evaluator.by_row(centres)
     sound, dimension = np.abs(table).max(axis=1) < 1e150, centres.shape[1]
     table[~sound] = 0
-    own = table[:, 1 + dimension :].reshape(-1, dimension, dimension)
+    own = -table[:, 1 + dimension :].reshape(-1, dimension, dimension)
     if dimension == 1:
         own = np.abs(own)
     else:

@@ -20,6 +20,7 @@ from empbayes.kernels.base import Kernel
 from empbayes.kernels.capabilities import Separable, coordinate_of, precision_column
 from empbayes.kernels.evaluator import KernelFault
 from empbayes.kernels.units import Units
+from empbayes.numerics import Box
 
 MAX_DIMENSION = 200
 
@@ -71,7 +72,7 @@ class Dataset:
             raise InputError(f"y has {dimension:,} coordinates, over the limit of {MAX_DIMENSION}.")
         kernel = kernel.for_data(y)
         names = kernel.column_names()
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in kernel.parameters())
+        takes_any = kernel.takes_any_column()
         for name, values in columns.items():
             if values is not None and name not in names and not takes_any:
                 raise unknown("argument", name, [*names, *keywords], "Arguments")
@@ -160,6 +161,11 @@ class Dataset:
         if shape[1] > 1 and isinstance(self.kernel, Separable):
             return np.hstack([part.precisions() for part in self.coordinates()])
         return np.full(shape, np.inf)
+
+    def box(self, bounds: Any) -> Box:
+        """A user's bounds on theta, within the kernel's support."""
+        dimension = math.prod(self.theta_shape)
+        return Box.check(bounds, dimension).within(self.kernel.theta_box(dimension))
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:

@@ -79,6 +79,13 @@ class Evaluator:
             hessian = [[part.detach() for part in _gradient(row, point, False)] for row in gradient if second]
         return values.detach().to(torch.float64, copy=True), [part.detach() for part in gradient], hessian
 
+    def by_row(self, theta: Array) -> Array:
+        """`derivatives` at one theta a row, side by side: (rows, 1 + d + d × d)."""
+        value, gradient, hessian = self.derivatives(theta[None], second=True)
+        second = (torch.zeros_like(value) if part is None else part for row in hessian for part in row)
+        parts = [part.expand_as(value)[0] for part in (value, *gradient, *second)]
+        return torch.stack(parts, dim=1).cpu().numpy()
+
     def refuse_nan(self, values: Tensor, theta: Array) -> None:
         if math.isnan(values.sum()) or values.amax() == math.inf:
             for point, row in torch.nonzero(~(values < math.inf))[:1].tolist():

@@ -119,12 +119,15 @@ class Units(Kernel):
     def theta_box(self, dimension: int) -> Any:
         return self.kernel.theta_box(dimension)
 
+    def sizes(self, rows: Rows) -> Index:
+        """The number of observations of each of these units."""
+        return np.diff(self.edges)[rows.y.astype(np.intp)]
+
     def numbers_in_a_row(self, rows: Rows) -> int:
-        counts = np.diff(self.edges)[rows.y.astype(np.intp)]
-        return max(math.ceil(counts.mean()), 1) * int(self.observations.y[0].size)
+        return max(math.ceil(self.sizes(rows).mean()), 1) * int(self.observations.y[0].size)
 
     def noisy(self, rows: Rows) -> Mask:
-        return np.asarray(np.diff(self.edges)[rows.y.astype(np.intp)] > 0)
+        return self.sizes(rows) > 0
 
     def _gather(self, units: Index, device: torch.device) -> Gathered:
         counts = self.edges[units + 1] - self.edges[units]

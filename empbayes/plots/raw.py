@@ -84,13 +84,11 @@ def _heights(evaluator: Evaluator, theta: Array) -> Array:
 
 def _climbed(evaluator: Evaluator, start: Array, widths: Array, box: Box) -> tuple[Array, Array]:
     """Where Newton's method ends, and the principal axes of the curvature there, in widths."""
-    best, longest = start, np.full(len(start), LONGEST)
+    best, longest, dimension = start, np.full(len(start), LONGEST), start.shape[1]
     for _ in range(STEPS):
-        value, gradient, hessian = evaluator.derivatives(best[None], second=True)
-        parts = [*gradient, *(torch.zeros_like(value) if h is None else h for row in hessian for h in row)]
-        table = torch.stack([part.expand_as(value)[0] for part in parts], dim=1).nan_to_num(0, 0, 0).numpy()
-        score, curvature = np.split(table, [len(gradient)], axis=1)
-        curvature = curvature.reshape(len(best), -1, len(gradient)) * widths[:, None] * widths[:, :, None]
+        table = evaluator.by_row(best)
+        score, curvature = np.split(np.nan_to_num(table[:, 1:], posinf=0, neginf=0), [dimension], axis=1)
+        curvature = curvature.reshape(len(best), -1, dimension) * widths[:, None] * widths[:, :, None]
         sizes, axes = np.linalg.eigh(curvature)
         along = np.vecmat(score * widths, axes)
         steps = along / (np.abs(sizes) + 1e-12)
@@ -98,6 +96,6 @@ def _climbed(evaluator: Evaluator, start: Array, widths: Array, box: Box) -> tup
         if (np.vecdot(steps, along) < SETTLED).all():
             break
         trial = box.toward(best, np.matvec(axes, steps) * widths)
-        better = _heights(evaluator, trial[None])[0] > value[0].numpy()
+        better = _heights(evaluator, trial[None])[0] > table[:, 0]
         best, longest = np.where(better[:, None], trial, best), np.where(better, 2 * longest, longest / 8)
     return best, axes

@@ -9,7 +9,7 @@ import torch
 from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 
-from empbayes._base.arrays import Array
+from empbayes._base.arrays import Array, as_floats
 from empbayes._base.errors import InputError
 from empbayes.kernels import NormalLikelihood
 from empbayes.numerics import RowPosteriors
@@ -33,6 +33,12 @@ class Placed(TorchDistribution):
         new = copy.copy(self)
         new._batch_shape = batch_shape
         return new
+
+    def as_tensor(self, name: str, values: Any) -> Tensor:
+        if isinstance(values, Tensor):
+            placed = values.dtype == self.dtype and values.device == self.device
+            return values if placed else values.to(self.device, self.dtype)
+        return self._tensor(as_floats(name, values))
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.tensor(values, dtype=self.dtype, device=self.device)

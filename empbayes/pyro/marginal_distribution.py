@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from empbayes._base.arrays import as_floats, refuse
+from empbayes._base.arrays import refuse
 from empbayes._base.errors import InputError, unknown
 from empbayes.kernels import Kernel, Likelihood, NormalLikelihood, NormalNoise
 from empbayes.kernels.block import IMPOSSIBLE
@@ -49,7 +49,7 @@ class Marginal(Placed):
         self._prior, self._kernel, names = prior, kernel, kernel.column_names()
         self._columns: dict[str, tuple[Tensor, torch.Size]] = {}  # each with the shape of one row's value
         for name in columns:
-            if name not in names and not any(p.kind is p.VAR_KEYWORD for p in kernel.parameters()):
+            if name not in names and not kernel.takes_any_column():
                 raise unknown("argument", name, [*names, "shift", "kernel"], "Arguments")
         for name, values in columns.items():
             tensor = self.as_tensor(name, values)
@@ -70,12 +70,6 @@ class Marginal(Placed):
             parts = "columns, prior" if prior.rows > 1 else "columns"
             raise InputError(f"The {parts} and shift have rows of shapes {[*map(tuple, shapes)]}.") from None
         self.requires_grad = prior.requires_grad or any(values.requires_grad for values, _ in given)
-
-    def as_tensor(self, name: str, values: Any) -> Tensor:
-        if isinstance(values, Tensor):
-            placed = values.dtype == self.dtype and values.device == self.device
-            return values if placed else values.to(self.device, self.dtype)
-        return self._tensor(as_floats(name, values))
 
     @property
     def _is_additive(self) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from empbayes._base.arrays import as_floats, refuse
+from empbayes._base.arrays import refuse
 from empbayes._base.errors import InputError, unknown
 from empbayes.kernels import Kernel, Likelihood, NormalLikelihood, NormalNoise
 from empbayes.kernels.general import as_arrays, likelihood_of_tensors
@@ -49,9 +49,10 @@ class UnitsMarginal(Placed):
             raise InputError(
                 f"This prior was given {prior.rows:,} rows, but there are {self._count:,} units."
             )
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in kernel.parameters())
-        for name in columns.keys() - {*kernel.column_names(), SHIFT} if not takes_any else ():
-            raise unknown("argument", name, [*kernel.column_names(), SHIFT, "kernel", "unit"], "Arguments")
+        names = [*kernel.column_names(), SHIFT]
+        for name in columns:
+            if name not in names and not kernel.takes_any_column():
+                raise unknown("argument", name, [*names, "kernel", "unit"], "Arguments")
         is_linear = isinstance(kernel, LinearPredictor)
         dims = {DESIGN: len(prior.shape), SHIFT: 0 if is_linear else len(prior.shape)} | {**column_dims}
         self._columns = {
@@ -61,13 +62,6 @@ class UnitsMarginal(Placed):
             broadcast(*(shape for _, shape in self._columns.values()))
         )
         self.requires_grad = prior.requires_grad or any(v.requires_grad for v, _ in self._columns.values())
-
-    def as_tensor(self, name: str, values: Any) -> Tensor:
-        return (
-            values.to(self.device, self.dtype)
-            if isinstance(values, Tensor)
-            else self._tensor(as_floats(name, values))
-        )
 
     def _column(self, name: str, given: Any, dims: int) -> tuple[Tensor, torch.Size]:
         """A number, or a tensor with an axis for the observations; and its batch shape."""

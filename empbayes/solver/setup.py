@@ -1,6 +1,5 @@
 """From the arguments of a call to their checked rows, and to the ordinary problem on them."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -37,11 +36,10 @@ class Setup:
         return checked_rows(self.kernel, arguments, self.keywords)
 
     def box(self, data: Dataset) -> Box:
-        dimension = math.prod(data.theta_shape)
-        box = Box.check(self.bounds, dimension).within(data.kernel.theta_box(dimension))
+        box = data.box(self.bounds)
         if known_locations(data.kernel, replace(data.rows.take(slice(1)), located=None)) is not None:
             return box
-        if dimension > 1 and self.atoms.free:
+        if len(box.low) > 1 and self.atoms.free:
             # A density may be undefined in a corner, as where two rates meet, so atoms stay just inside.
             return inset(box, np.nan_to_num(1e-9 * (box.high - box.low), posinf=0))
         return self.atoms.reach(box)

@@ -27,6 +27,12 @@ class Parsed(NamedTuple):
     offsets: list[Any]
     grouping: list[str]  # several columns, for `a:b`
 
+    @property
+    def nodes(self) -> list[Any]:
+        """Every expression but the grouping."""
+        terms = (*self.fixed, *self.random)
+        return [self.response, *self.offsets, *(node for term in terms for node in term.values())]
+
 
 class Designs(NamedTuple):
     """Columns by name. A row with a missing value has NaN."""
@@ -60,8 +66,7 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         """The names of all the table's columns that it reads."""
-        response, fixed, random, offsets, grouping = self.parsed
-        nodes = [response, *offsets, *(node for term in (*fixed, *random) for node in term.values())]
+        nodes, grouping = self.parsed.nodes, self.parsed.grouping
         return list(dict.fromkeys([*(name for node in nodes for name in _variables(node)), *grouping]))
 
     def response(self, data: Any) -> tuple[Array, Array | None]:

@@ -56,7 +56,7 @@ class Joint:
     def __init__(self, kernel: Units, rows: Rows, box: Box, device: torch.device) -> None:
         self.rows, self.box, self._device, self._origin = rows, box, device, kernel.free
         self.drift = np.zeros((len(box.low), len(kernel.free)))  # of the best thetas, with each free number
-        totals = np.diff(kernel.edges)[rows.y.astype(np.intp)].cumsum()
+        totals = kernel.sizes(rows).cumsum()
         cuts = np.flatnonzero(np.diff(totals // BLOCK)) + 1
         parts = [rows.take(some) for some in np.split(np.arange(len(rows)), cuts)]
         self._blocks = [(kernel.on(part, device), part) for part in parts]

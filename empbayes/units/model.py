@@ -238,9 +238,8 @@ def _plainly_checked(kernel: Kernel, y: Any, weights: Any, columns: Mapping[str,
 
 
 def _check_names(kernel: Kernel, shared: SharedSet, given: Mapping[str, Any], is_formula: bool) -> None:
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in kernel.parameters())
     for entry in shared.entries:
-        if entry.keyword not in kernel.column_names() and not takes_any:
+        if entry.keyword not in kernel.column_names() and not kernel.takes_any_column():
             raise unknown("argument of the kernel", entry.name, kernel.column_names(), "It takes")
         if entry.keyword in given:
             raise InputError(f'"{entry.keyword}" is both shared and given. Keep one.')

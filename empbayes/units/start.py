@@ -79,7 +79,9 @@ def started(
     joint = Joint(kernel, few, box, device)
     normal = joint.maximised(_one_normal(few, Link(box)), kernel.free, 30, 2e-3)
     drift = joint.drift * (not box.limits_anything)
-    return Start(*moved(kernel, rows, normal.free, drift, box, device), normal, information)
+    start = Start(*moved(kernel, rows, normal.free, drift, box, device), normal, information)
+    check_finite(model, start, normal)
+    return start
 
 
 def _one_normal(rows: Rows, link: Link) -> Mixture:
@@ -156,7 +158,7 @@ def _check_identified(model: UnitModel, at: Maximum) -> Array:
 def _check_bounded(model: UnitModel, kernel: Units, rows: Rows, box: Box, device: torch.device) -> None:
     """Refuse a scale that can shrink to nothing, since each unit's own theta fits it exactly."""
     first = len(model.coefficients)
-    few = rows.take(np.argsort(-np.diff(kernel.edges)[rows.y.astype(np.intp)], kind="stable")[:200])
+    few = rows.take(np.argsort(-kernel.sizes(rows), kind="stable")[:200])
     for k in first + np.flatnonzero(model.shared.bounded) if not kernel.kernel.discrete else ():
         for side in (-1, 1):
             if _soars(kernel, few, side * SHRINKING / 2 * np.eye(len(kernel.free))[k], box, device):
