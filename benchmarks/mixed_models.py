@@ -1,7 +1,7 @@
 """Long tables beside lme4: calibration on simulated studies, and speed.
 
 python -m benchmarks.mixed_models calibration [STUDIES [FIRST_SEED]]
-python -m benchmarks.mixed_models nuts [STUDIES]
+python -m benchmarks.mixed_models nuts [STUDIES [FIRST_SEED]]
 python -m benchmarks.mixed_models speed [FOLDER with toenail.csv and contraception.csv]
 """
 
@@ -105,11 +105,11 @@ def calibration(studies=400, first=0):
         )
 
 
-def nuts(studies=40):
+def nuts(studies=40, first=0):
     """The prior is centred on the units' raw means, which know nothing of the coefficients."""
     torch.set_default_dtype(torch.float64)
     runs = []
-    for seed in range(int(studies)):
+    for seed in range(int(first), int(first) + int(studies)):
         table = study(np.random.default_rng(seed), ["skewed", "two humps"][seed % 2], "normal", 80, 4)[0]
         x, y = torch.tensor(table[[*COEFFICIENTS]].to_numpy()), torch.tensor(table.y.to_numpy())
         like = eb.denoise("y", unit="unit", se=1, data=table, prior="smooth", null=None).prior

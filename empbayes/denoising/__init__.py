@@ -21,8 +21,8 @@ from empbayes.denoising.normal_mixtures.averaging import described as described
 from empbayes.denoising.normal_mixtures.candidates import MOST_FREE_COORDINATES as MOST_FREE_COORDINATES
 from empbayes.denoising.normal_mixtures.candidates import check_few_coordinates as check_few_coordinates
 from empbayes.denoising.normal_mixtures.candidates import fit_mixtures as fit_mixtures
-from empbayes.denoising.normal_mixtures.candidates import one_normal as one_normal
 from empbayes.denoising.normal_mixtures.candidates import takes_free_mixtures as takes_free_mixtures
+from empbayes.denoising.normal_mixtures.mixture_fit import one_normal as one_normal
 from empbayes.denoising.normal_mixtures.spikes import null_pseudo_count as null_pseudo_count
 from empbayes.denoising.normal_mixtures.spikes import smooth_mixture as smooth_mixture
 from empbayes.denoising.normal_mixtures.spikes import spiked_mixture as spiked_mixture

@@ -30,6 +30,7 @@ MOST_ROWS = 10_000  # in two dimensions or more; beyond it a smooth prior gains 
 MOST_FOR_ATOMS = 2000  # rows for the rough NPMLE in two dimensions or more; it only supplies starts
 MOST_CELLS = 500  # rows that fill more cells are precise enough to serve as their own prior
 FEW_SEEN = 20  # a coordinate that fewer rows have counts as rare
+FAR, OPEN_SHARE = 30.0, 0.05  # so many spreads out stand for infinity, where such a share of rows matters
 BLOCK_ROWS = 2500  # rows in a block of quadrature, so that it fits in the cache
 
 
@@ -153,6 +154,16 @@ class Survey:
         noise = np.quantile(widths, 0.5, **options)
         spread = np.maximum(np.minimum((high - low) / 3.3, 10 * (third - first + noise)), noise)
         return centre, np.where(self.link.bounded, np.minimum(spread, 1.5), spread), noise
+
+    @cached_property
+    def open_ended(self) -> bool:
+        """Whether a fair share of the rows are likelier toward an infinite theta than at the rows' centre."""
+        if self.link.bounded.all() or is_conjugate(self.problem.kernel, self.link):
+            return False
+        centre, spread, _ = self.scales
+        steps = np.diag(FAR * spread)[~self.link.bounded]
+        found = self.at_points(np.vstack([centre, centre + steps, centre - steps])).cpu().numpy()
+        return bool((found[1:].max(axis=0) > found[0]) @ self.rows.weights > OPEN_SHARE * self.count)
 
     @cached_property
     def atoms(self) -> tuple[DiscretePrior, float]:

@@ -1,6 +1,8 @@
 """Units, shared parameters and formulas, against closed forms and other routes to the same answer."""
 
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -294,3 +296,14 @@ def test_an_error_that_grows_with_the_mean_needs_no_bounds():
     shared = {name: eb.Shared(start, constraints.positive) for name, start in starts.items()}
     found = eb.denoise(y, unit=g, time=time, kernel=one, shared=shared).shared
     assert (abs(found.estimate - [0.5, 0.3, 0.1]) < 3 * found.se).all()
+
+
+def test_units_that_are_all_ones_do_not_draw_the_prior_far_out():
+    """By chance this study has many such units, which a normal of any width would explain as well."""
+    study = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "mixed_models.py"))
+    table, theta = study["study"](np.random.default_rng([5025, *b"normal"]), "normal", "binomial")
+    free, normal = (
+        eb.denoise(study["FORMULA"], data=table, kernel="binomial", prior=prior).mean
+        for prior in ("auto", "normal")
+    )
+    assert np.mean((free - theta) ** 2) < 1.5 * np.mean((normal - theta) ** 2)

@@ -5,7 +5,7 @@ from scipy.special import softmax
 
 from empbayes.denoising.normal_mixtures.candidates import is_large
 from empbayes.denoising.normal_mixtures.merging import merges
-from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, log_scale_prior
+from empbayes.denoising.normal_mixtures.mixture_fit import Components, Fitted, hyperprior
 from empbayes.denoising.survey import Survey
 from empbayes.priors import NormalMixturePrior
 
@@ -52,10 +52,12 @@ def blended(survey: Survey, fits: list[Fitted]) -> Blend:
 def _widened(survey: Survey, fit: Fitted) -> Components:
     """Each normal at several scales, weighted by their posterior, and widened by its mean's own variance."""
     weights, means, covs = fit.components
-    weights, rows, spread = weights[len(fit.points) :], survey.rows.weights, survey.scales[1]
+    weights, rows = weights[len(fit.points) :], survey.rows.weights
     count, dimension = len(means), survey.dimension
     if not count:
         return Components(weights, means, covs)
+    above = hyperprior(survey, count)
+    spread = above.spread
     each = survey.convolve(means, covs).information.cpu().numpy()
     learned = np.einsum("abkn,kba->kn", each, covs).clip(0) / dimension
     error = (2 * dimension * (learned * fit.shares) ** 2 @ rows + 2) ** -0.5
@@ -71,7 +73,7 @@ def _widened(survey: Survey, fit: Fitted) -> Components:
     values = np.maximum(values, 0) + 0.5
     unsure = (vectors / values[:, None]) @ vectors.mT * spread * spread[:, None]
     sizes = np.linalg.cholesky(covs).diagonal(axis1=1, axis2=2) / spread
-    log_posterior = np.log(marginal) @ rows + (log_scale_prior(sizes) - 0.5 * np.log(values)).sum(axis=1)
+    log_posterior = np.log(marginal) @ rows + (above.log_scale(sizes) - 0.5 * np.log(values)).sum(axis=1)
     odds = softmax(log_posterior.reshape(-1, count), axis=0).ravel()
     kept = odds > 0.01
     odds = (odds * kept).reshape(-1, count)

@@ -43,12 +43,6 @@ def check_few_coordinates(survey: Survey) -> None:
         )
 
 
-def one_normal(survey: Survey) -> Fitted:
-    centre, spread, _ = survey.scales
-    start = Components(np.ones(1), centre[None], np.diag(spread**2)[None])
-    return MixtureFit(survey, np.empty((0, survey.dimension)), 1).fitted(start)
-
-
 def _search(survey: Survey, points: Array) -> list[Fitted]:
     dimension, ceiling = survey.dimension, survey.atoms[1]
     each = parameters_of_a_normal(dimension)

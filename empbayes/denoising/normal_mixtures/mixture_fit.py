@@ -13,13 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from scipy.linalg import lapack
-from scipy.special import gammaln
+from scipy.special import betaln, gammaln
 
 from empbayes._base.arrays import Array
 from empbayes._base.threads import in_parallel
 from empbayes.denoising.survey import Survey
 
 MEAN_SCALE, SLANT_SCALE = 1.5, 0.7  # the scales of the Student t priors on means and off-diagonal entries
+LIGHT_TAILS = 30.0  # degrees of freedom
+# The scales of a part's sd and mean, over the whole's sd. The variance, 2 WITHIN² + BETWEEN², is one.
+WITHIN, BETWEEN = 0.35, 0.87
 LONGEST_STEP = 1.5  # the most that one step may change a log scale or a log odds
 SETTLED = 0.01  # nats; the fit stops when a step promises about this little
 MAX_STEPS = 60
@@ -55,9 +58,41 @@ class _Value(NamedTuple):
     convolved: Any
 
 
-def log_scale_prior(sizes: Array) -> Array:
-    """The density of a log scale."""
-    return np.asarray(2 * np.log(sizes) - 1.5 * np.log1p(sizes**2))
+class Hyperprior(NamedTuple):
+    """The prior on each normal's own parameters, which are measured from `centre` in units of `spread`."""
+
+    centre: Array
+    spread: Array
+    tails: float = 1.0  # the degrees of freedom of a scale; a mean has two more
+    reach: float = MEAN_SCALE  # the scale of a mean
+
+    def log_scale(self, sizes: Array) -> Array:
+        """The density of a log scale."""
+        return np.asarray(2 * np.log(sizes) - (1 + self.tails / 2) * np.log1p(sizes**2 / self.tails))
+
+
+def hyperprior(survey: Survey, normals: int) -> Hyperprior:
+    """A likelihood that is highest at infinity never says that a normal reaches too far.
+
+    Under heavy tails, a normal that holds such rows would then drift out, and their posterior means with it.
+    So the parts of a mixture get light tails there, on the scale of the single normal that fits all the rows.
+    """
+    centre, spread, noise = survey.scales
+    if normals < 2 or not survey.open_ended:
+        return Hyperprior(centre, spread)
+    _, means, covs = one_normal(survey).components
+    overall = np.maximum(np.sqrt(covs[0].diagonal()), noise)
+    return Hyperprior(means[0], WITHIN * overall, LIGHT_TAILS, BETWEEN / WITHIN)
+
+
+def one_normal(survey: Survey) -> Fitted:
+    def work() -> Fitted:
+        centre, spread, _ = survey.scales
+        start = Components(np.ones(1), centre[None], np.diag(spread**2)[None])
+        return MixtureFit(survey, np.empty((0, survey.dimension)), 1).fitted(start)
+
+    found: Fitted = survey.remembered("one normal", work)
+    return found
 
 
 @cache
@@ -89,16 +124,16 @@ class MixtureFit:
 
     def __init__(self, survey: Survey, points: Array, normals: int, pseudo_count: float = 1.0) -> None:
         self._survey, self._points, self._normals = survey, points, normals
-        self._centre, self._spread, _ = survey.scales
+        self._hyperprior = hyperprior(survey, normals)
+        self._centre, self._spread, tails, reach = self._hyperprior
+        self._df = df = tails + 2
         self._counts = np.append(np.full(len(points), pseudo_count), np.ones(normals))
         self._lower = np.tril_indices(survey.dimension)
         self._diagonal = self._lower[0] == self._lower[1]
         self._is_log = np.append(np.zeros(survey.dimension, bool), self._diagonal)
-        self._scales = np.append(
-            np.full(survey.dimension, MEAN_SCALE), np.where(self._diagonal, 1, SLANT_SCALE)
-        )
+        self._scales = np.append(np.full(survey.dimension, reach), np.where(self._diagonal, 1, SLANT_SCALE))
         self._logits = len(self._counts) - 1
-        self._log_peaks = np.log(2 / (math.pi * 3**0.5 * self._scales))
+        self._log_peaks = -betaln(0.5, df / 2) - np.log(df**0.5 * self._scales)
         self._axes = np.append(np.arange(survey.dimension), self._lower[0])  # the axis of each parameter
         self._in_logs = np.append(np.ones(self._logits, bool), np.tile(self._is_log, normals))
         self._jitter = 1 + 1e-12 * np.eye(survey.dimension)
@@ -132,8 +167,8 @@ class MixtureFit:
         total = terms.sub_(top).clamp_(min=-100).exp_().sum(dim=0)
         shares, log_marginal = terms.div_(total).cpu().numpy(), total.log_().add_(top).cpu().numpy()
         log_likelihood = float(log_marginal @ survey.rows.weights)
-        of_scale = log_scale_prior(np.abs(sizes) + 1e-300)
-        student = self._log_peaks - 2 * np.log1p((sizes / self._scales) ** 2 / 3)
+        of_scale = self._hyperprior.log_scale(np.abs(sizes) + 1e-300)
+        student = self._log_peaks - (self._df + 1) / 2 * np.log1p((sizes / self._scales) ** 2 / self._df)
         log_prior = self._counts @ log_weights + np.where(self._is_log, of_scale, student).sum()
         return _Value(
             log_likelihood + log_prior, log_likelihood, parts, sizes, factors, log_marginal, shares, convolved
@@ -181,18 +216,19 @@ class MixtureFit:
         typical = np.abs(np.vecdot(diagonal, held)) / np.maximum(held.sum(axis=1), 1)
         by_row = typical[self._axes].T * chain**2
         by_row = np.where(self._is_log, np.minimum(by_row, 1) ** 2, by_row)
-        student, wide = 4 / (3 * self._scales**2 + sizes**2), sizes**2 / (1 + sizes**2)
+        df = self._df
+        student, wide = (df + 1) / (df * self._scales**2 + sizes**2), sizes**2 / (df - 2 + sizes**2)
         # On a log scale, the first derivative also contributes to the curvature.
         extra = np.maximum(-gradient, 0) * self._in_logs
         extra[logits:] *= 2
         extra = np.minimum(extra, 4)
-        extra[logits:] += (by_row + np.where(self._is_log, 6 * wide * (1 - wide) + 0.1, student)).ravel()
+        extra[logits:] += (by_row + np.where(self._is_log, 2 * df * wide * (1 - wide) + 0.1, student)).ravel()
         total, free = self._counts.sum(), weights[:-1]
         extra[:logits] += total * free
         information.flat[:: len(extra) + 1] += extra
         information[:logits, :logits] -= total * free[:, None] * free
         gradient[:logits] += self._counts[:-1] - total * free
-        gradient[logits:] += np.where(self._is_log, 2 - 3 * wide, -student * sizes).ravel()
+        gradient[logits:] += np.where(self._is_log, 2 - df * wide, -student * sizes).ravel()
         return gradient, information
 
     def fitted(self, start: Components, hopeless: float = -np.inf) -> Fitted:
