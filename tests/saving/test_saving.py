@@ -289,8 +289,9 @@ def test_any_truncation_is_refused(path, file, where):
 WRONG = [None, True, -1, 0, 1, 2, 10**30, 0.5, "inf", "nan", "", [], [0], [1, 1], {}, *RECORDS]
 
 
-def refused_or_usable(path, name, document, numbers):
+def refused_or_usable(path, name, document, numbers, version=container.VERSION):
     container.write(path, document, [numbers])
+    path.write_bytes(b"empbayes model %d\n" % version + path.read_bytes().partition(b"\n")[2])
     with suppress(eb.InputError), np.errstate(all="ignore"):
         thing = eb.load(path, kernel_for(name))
         repr(thing)
@@ -299,7 +300,7 @@ def refused_or_usable(path, name, document, numbers):
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(sorted(NEWEST.glob("*.ebm"))), st.data())
+@given(st.sampled_from(KEPT), st.data())
 def test_wrong_content_under_a_right_checksum_raises_only_input_error(path, file, data):
     document, numbers = parts(file)
     everywhere = places(document)
@@ -317,7 +318,7 @@ def test_wrong_content_under_a_right_checksum_raises_only_input_error(path, file
         numbers[data.draw(st.integers(0, len(numbers) - 1))] = data.draw(
             st.sampled_from([np.nan, np.inf, -np.inf, -1.0, 0.0, 7.0])
         )
-    refused_or_usable(path, file.stem, document, numbers)
+    refused_or_usable(path, file.stem, document, numbers, container.read(file)[0])
 
 
 def test_deep_nesting_is_refused(path):
