@@ -91,5 +91,6 @@ def with_intervals(
         smooth = smooth_ends(units, data, box, model.settings)
         ends = profile.ends(best, SPANS * (smooth[1] - smooth[0]))
         ends = np.where(np.isinf(ends), units.free, ends)
-        ends = np.stack([np.minimum(ends[0], smooth[0]), np.maximum(ends[1], smooth[1])])
+        low, high = np.minimum(ends[0], smooth[0]), np.maximum(ends[1], smooth[1])
+        ends = np.stack([low, high])
     return units.with_ends(ends)

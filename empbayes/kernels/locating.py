@@ -61,7 +61,9 @@ def relocated(
         return modes(evaluator, start[some], box, None if widths is None else widths[some])
 
     found = Modes(*map(np.concatenate, zip(*in_parallel(work, len(chunks)), strict=True)))
-    widths = np.minimum(found.widths, np.minimum(kernel.resolution or np.inf, box.high - box.low))
+    spans = box.high - box.low
+    widest = np.minimum(kernel.resolution or np.inf, spans)
+    widths = np.minimum(found.widths, widest)
     return replace(
         rows, located=(found.centres, widths), curvatures=found.curvatures if start.shape[1] > 1 else None
     )

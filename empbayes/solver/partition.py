@@ -78,5 +78,6 @@ def _halved(positions: Array, members: Index, size: int) -> list[Index]:
         return [members]
     sample = positions[:, members[:: len(members) // 256]]
     middle = len(members) // 2
-    members = members[np.argpartition(positions[sample.std(axis=1).argmax(), members], middle)]
+    along = positions[int(sample.std(axis=1).argmax()), members]
+    members = members[np.argpartition(along, middle)]
     return _halved(positions, members[:middle], size) + _halved(positions, members[middle:], size)

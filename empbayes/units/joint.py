@@ -180,9 +180,8 @@ class Joint:
             scores = kernel.slopes(nodes.u, self._link(mixture), held).scores
             along = torch.tensordot(self._tensor(np.roll(doubts, dimension, axis=1)), scores * held, 1)
             lags = nodes.u - (nodes.u * held).sum(dim=1, keepdim=True)
-            return np.asarray(
-                torch.einsum("jmn,amn->nja", along, lags).cpu().numpy() + doubts[:, -dimension:]
-            )
+            found: Array = torch.einsum("jmn,amn->nja", along, lags).cpu().numpy()
+            return found + doubts[:, -dimension:]
 
         return np.concatenate(list(in_parallel(work, len(self._blocks))))
 

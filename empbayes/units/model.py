@@ -191,7 +191,9 @@ class UnitModel:
         kernel.theta_names = self.theta_names if len(self.theta_names) > 1 else kernel.theta_names
         # A unit is represented by its first observation that is not missing.
         firsts = np.unique(owners, return_index=True)[1]
-        firsts[np.diff(edges) > 0] = order[edges[:-1][np.diff(edges) > 0]]
+        filled = np.diff(edges) > 0
+        starts = edges[:-1][filled]
+        firsts[filled] = order[starts]
         varies = noisy & (rows.weights != rows.weights[firsts][owners])
         refuse(varies, "weights", "differs within a unit", "A weight counts whole units.", rows.weights)
         units = Rows(np.arange(len(index), dtype=np.float64), {}, rows.weights[firsts])

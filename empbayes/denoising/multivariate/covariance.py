@@ -64,7 +64,9 @@ def shrunk(estimate: Estimate, form: Form, start: Array) -> tuple[Array, Array]:
 
 def _spectrum(estimate: Estimate, variances: Array, with_factors: bool) -> _Spectrum:
     lower = np.linalg.cholesky(estimate.noise + np.diag(variances))
-    whiten = np.linalg.inv(lower / lower.diagonal()[:, None]) / lower.diagonal()
+    scales = lower.diagonal()
+    unit = lower / scales[:, None]
+    whiten = np.linalg.inv(unit) / scales
     values, vectors = np.linalg.eigh(whiten @ (estimate.cov + estimate.noise) @ whiten.T)
     dimension, rows = len(values), estimate.rows
     root = math.sqrt(dimension / rows)

@@ -44,7 +44,9 @@ def ascend(
         axes = Axes.at(points, slopes, problem.box)
         # The tiny offset moves a point off a saddle, where the gradient vanishes.
         slope = axes.slope + 1e-30
-        lengths = slope / np.maximum(-axes.curvature, np.abs(slope) / reach[:, None])
+        least = np.abs(slope) / reach[:, None]
+        curvature = np.maximum(-axes.curvature, least)
+        lengths = slope / curvature
         stride = np.abs(lengths).max(axis=1)
         trial = problem.box.toward(points, axes.offset(lengths))
         gaps, widths = slopes.value, slopes.widths
@@ -78,7 +80,8 @@ def ascend(
         points, slopes, trial, stride = points[going], slopes.take(going), trial[going], stride[going]
         reached = iterate.landscape(iterate.direction(trial) if exact else iterate.rough_direction(trial))
         rose = reached.value > slopes.value
-        reach = np.where(rose, np.maximum(reach[going], 1.5 * stride), 0.3 * stride)
+        longer = np.maximum(reach[going], 1.5 * stride)
+        reach = np.where(rose, longer, 0.3 * stride)
         for kept, new in zip((points, *slopes), (trial, *reached), strict=True):
             kept[rose] = new[rose]
     return _joined(finished)

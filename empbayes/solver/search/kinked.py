@@ -46,9 +46,8 @@ class ZoomSearch(Search):
             if not len(new):
                 break
         padded = np.pad(gaps, 1, constant_values=-np.inf)
-        high = np.flatnonzero(
-            (gaps >= np.maximum(padded[2:], padded[:-2])) & (gaps >= min(LEAST_GAP, gaps.max()))
-        )
+        neighbours, least = np.maximum(padded[2:], padded[:-2]), min(LEAST_GAP, float(gaps.max()))
+        high = np.flatnonzero((gaps >= neighbours) & (gaps >= least))
         unit = np.minimum(problem.widths.min(axis=0), problem.unit)
         high = high[best_in_cells(points[high, None], gaps[high], unit[None], unit, 0.05)]
         return Peaks(points[high, None], gaps[high], np.tile(unit, (len(high), 1)))

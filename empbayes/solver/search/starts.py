@@ -28,7 +28,9 @@ def between_neighbours(atoms: Array, unit: Array) -> Array:
         return (ordered[1:] + ordered[:-1]) / 2
     nearest = KDTree(atoms / unit).query(atoms / unit, [2, 3, 4])[1]
     pairs = np.column_stack([np.repeat(np.arange(len(atoms)), 3), nearest.ravel()])
-    pairs = np.unique(np.sort(pairs[pairs[:, 1] < len(atoms)], axis=1), axis=0)
+    found = pairs[:, 1] < len(atoms)
+    ordered = np.sort(pairs[found], axis=1)
+    pairs = np.unique(ordered, axis=0)
     return np.asarray(atoms[pairs].mean(axis=1))
 
 
