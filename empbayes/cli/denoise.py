@@ -16,7 +16,11 @@ CALL_RATE = 0.1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_arguments(parser, df="degrees of freedom: student_t, chi_square; normal, if --se is estimated")
+    flags.add_arguments(
+        parser,
+        df="degrees of freedom: student_t, chi_square; normal, if --se is estimated",
+        corr=f"{flags.COLUMNS['corr']}; or estimate, to learn one matrix for all rows",
+    )
     kernel.add_arguments(parser)
     parser.add_argument(
         "--prior", default="auto", metavar="NAME", help="auto (default), or one of those in empbayes plugins"
@@ -52,13 +56,16 @@ def run(arguments: argparse.Namespace) -> None:
     long_flags.settle(arguments, noise)
     if long_flags.is_long(arguments) and "df" in arguments.columns and "df" not in noise.column_names():
         raise InputError("A long table takes --df only for a kernel that has it, such as --kernel student_t.")
+    learned = (
+        {"corr": arguments.columns.pop("corr")[0]} if arguments.columns.get("corr") == ["estimate"] else {}
+    )
     given = data.load(arguments, noise, extra_columns(noise))
     # Where only the rows can tell whether there is a null, its columns are checked at writing.
     is_location = not given.long and noise.for_data(given.arrays["y"]).is_location
     has_null = isinstance(arguments.null, float | list) or is_location
     files = output.Output(arguments, given, noise, FIGURES + NULL_FIGURES if has_null else FIGURES)
     options = {name: getattr(arguments, name) for name in ("null", "use_noise", "seed")}
-    options |= {"kernel": noise, "prior": family, "progress": sys.stderr.isatty()}
+    options |= {"kernel": noise, "prior": family, "progress": sys.stderr.isatty(), **learned}
 
     def work(part: data.Data, _: str) -> Result:
         post = eb.denoise(**part.call, **options)
@@ -86,7 +93,9 @@ def _summary(post: eb.Posterior) -> dict[str, Any]:
         "prior": post.choice,
         "null_share": None if post.learned.null_priors is None else post.null_share.tolist(),
         "sign_calls": (post.svalue <= CALL_RATE).sum(axis=0).tolist() if post.has_null else None,
-    } | ({"new_groups": new} if (new := post.new_groups) else {})
+        **({"new_groups": new} if (new := post.new_groups) else {}),
+        **({} if (corr := post.noise_corr) is None else {"noise_corr": corr.tolist()}),
+    }
 
 
 def _null(text: str) -> float | list[float] | str | None:

@@ -14,6 +14,11 @@ def from_frame(y: Any, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any
     """y and the per-row arguments, with each name replaced by its column of `arguments["data"]`."""
     refuse_dask({"y": y, **arguments})
     given = dict(arguments)
+    if asks_for_corr(given):
+        raise InputError(
+            'corr="estimate" is for eb.denoise, on a row for each unit. Elsewhere give its noise_corr as '
+            "corr, or leave corr out where apply has it already."
+        )
     data = given.pop("data", None)
     if data is None:
         for argument, value in {"y": y, **given}.items():
@@ -31,6 +36,12 @@ def from_frame(y: Any, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any
                 argument, entries.reshape(len(entries), -1), math.prod(np.shape(y)[1:])
             )
     return y, given
+
+
+def asks_for_corr(arguments: Mapping[str, Any]) -> bool:
+    """Whether the noise's correlation is to be learned. A column of that name wins."""
+    corr = arguments.get("corr")
+    return isinstance(corr, str) and corr == "estimate" and corr not in columns_of(arguments.get("data"))
 
 
 def columns_of(data: Any) -> list[Any]:

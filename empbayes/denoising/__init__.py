@@ -12,6 +12,7 @@ from empbayes.denoising.multivariate.deconvolving import Deconvolved as Deconvol
 from empbayes.denoising.multivariate.deconvolving import deconvolved as deconvolved
 from empbayes.denoising.multivariate.deconvolving import normals_of_groups as normals_of_groups
 from empbayes.denoising.multivariate.normal_fit import fit_normal as fit_normal
+from empbayes.denoising.multivariate.patterns import fit_patterns as fit_patterns
 from empbayes.denoising.multivariate.survey import VectorSurvey as VectorSurvey
 from empbayes.denoising.multivariate.survey import branch_shares as branch_shares
 from empbayes.denoising.multivariate.survey import has_normal_vectors as has_normal_vectors

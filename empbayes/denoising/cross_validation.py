@@ -36,14 +36,16 @@ def cross_validate(
     rng: np.random.Generator,
     most_rows: int = 5000,
     enough_rows: int = 5000,
+    order: Index | None = None,
 ) -> tuple[Score, ...]:
     """Return the scores, winner first. List the simplest candidate first: it wins ties, and must apply.
 
-    At most `most_rows` take part, and no fold starts once `enough_rows` have been scored.
+    At most `most_rows` take part, and no fold starts once `enough_rows` have been scored. The rows are
+    dealt to the folds at random, or in this `order`.
     """
     if len(weights) < FEWEST_ROWS or len(candidates) == 1:
         return (Score(next(iter(candidates)), 0.0, 0.0, 0),)
-    rows = rng.permutation(len(weights))[:most_rows]
+    rows = (rng.permutation(len(weights)) if order is None else order)[:most_rows]
     folds = [rows[start::FOLDS] for start in range(FOLDS)]
     table = _Table(weights[np.concatenate(folds)])
     running = list(candidates)

@@ -11,7 +11,7 @@ from empbayes import registry
 from empbayes._base.errors import InputError
 from empbayes._base.progress import Bar
 from empbayes._base.threads import single_threaded_libraries
-from empbayes.data.frames import from_frame
+from empbayes.data.frames import asks_for_corr, from_frame
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.learned import given
@@ -79,7 +79,7 @@ def denoise(
         As for `eb.fit`. They also hold for the figures that the result computes later.
     **columns : array
         The noise, as for `eb.fit`. With `se`, `df` says that the errors are themselves estimates on that
-        many degrees of freedom.
+        many degrees of freedom, and `corr="estimate"` learns one correlation of the noise for all rows.
 
     Returns
     -------
@@ -122,6 +122,8 @@ def denoise(
             if isinstance(family, Prior):
                 return given(family, Reader(kernel), data, box, null, settings, units)
             return learn_units(Request(family, box, null, forced, settings), units, data, work)
+    if estimates_corr := asks_for_corr(columns):
+        del columns["corr"]
     y, columns = from_frame(y, {**columns, "weights": weights, "covariates": covariates})
     weights, covariates = columns.pop("weights"), columns.pop("covariates")
     if isinstance(covariates, str):
@@ -136,16 +138,24 @@ def denoise(
         if (
             isinstance(family, Prior)
             and family.reader
-            and (family.reader.counts or family.reader.slope)
+            and (
+                family.reader.counts
+                or family.reader.slope
+                or (estimates_corr and family.reader.corr is not None)
+            )
             and "se" in columns
         ):
             reader = family.reader
         data = read(reader)
         box = data.box(bounds)
         if isinstance(family, Prior):
+            if estimates_corr and reader.corr is None:
+                raise InputError('corr="estimate" is learned with the prior, so that cannot be given.')
             return given(family, reader, data, box, null, settings)
         with _working(settings, progress) as work:
-            return learn(Request(family, box, null, forced, settings), reader, data, read, work)
+            return learn(
+                Request(family, box, null, forced, settings, estimates_corr), reader, data, read, work
+            )
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from empbayes.denoising.signs import Signs
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
 from empbayes.numerics import Box
-from empbayes.priors import ConditionalPrior, Prior
+from empbayes.priors import ConditionalPrior, PatternPrior, Prior
 from empbayes.priors.posteriors import Posteriors, UnderPrior
 from empbayes.solver.settings import Settings
 from empbayes.units.model import UnitModel
@@ -35,7 +35,7 @@ class Learned:
     prior: Prior
     choice: str
     null: Array | None  # what signs are taken against
-    nulls: tuple[Prior, ...] | PendingNulls | None  # one for each coordinate; None if `prior` serves
+    nulls: tuple[Prior, ...] | PendingNulls | None  # joint, or by coordinate; None if `prior` serves
     device: torch.device
     allows_null: bool  # whether theta may equal `null` exactly
     scores: tuple[Score, ...] = ()
@@ -70,7 +70,9 @@ class Learned:
         ignores = isinstance(self.prior, ConditionalPrior) and not (
             isinstance(self.nulls, tuple) and isinstance(self.nulls[0], ConditionalPrior)
         )
-        others: list[Callable[[Array], Array]] = [posteriors.sides] if ignores or len(self.null) > 2 else []
+        # That of patterns is the main prior with more caution, so there it never is.
+        differs = len(self.null) > 2 and not isinstance(self.prior, PatternPrior)
+        others: list[Callable[[Array], Array]] = [posteriors.sides] if ignores or differs else []
         if self.bands is not None:
             others.append(partial(self.bands.sides, data, self.device, self.threads))
         return Posterior(
@@ -81,7 +83,8 @@ class Learned:
         )
 
     def _null_posteriors(self, data: Dataset, own: Prior | None) -> list[Posteriors]:
-        pairs = zip(self.null_priors or (), data.coordinates(), strict=True)
+        priors = self.null_priors or ()
+        pairs = zip(priors, data.coordinates() if len(priors) > 1 else [data], strict=True)
         return [
             UnderPrior(prior.for_data(part) if own is None else own, part, self.device, self.threads)
             for prior, part in pairs

@@ -1,5 +1,6 @@
 """From checked rows to posteriors: correct the stated noise, learn one prior, and try side information."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from empbayes._base.arrays import refuse
 from empbayes._base.errors import InputError
 from empbayes.data.effects import Effects
 from empbayes.denoising.coherence import coherent
+from empbayes.denoising.corrections.correlation import first_estimate
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.corrections.weighing import Weighed, has_stated_errors, weighed
 from empbayes.denoising.covariates.choosing import SideInformation
@@ -18,12 +20,15 @@ from empbayes.denoising.covariates.noise_use import NoiseUse
 from empbayes.denoising.covariates.score_test import is_linked
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.learned import Learned, read_null
+from empbayes.denoising.multivariate.noise_correlation import learned_correlation
+from empbayes.denoising.multivariate.survey import VectorSurvey
+from empbayes.denoising.multivariate.unseen import vague_where_unseen
 from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.remarks import remarks
 from empbayes.denoising.survey import Survey
 from empbayes.denoising.work import Work
-from empbayes.kernels.capabilities import coordinate_of, precision_column
+from empbayes.kernels.capabilities import NormalNoise, coordinate_of, precision_column
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.evaluator import is_additive
 from empbayes.numerics.box import Box
@@ -44,6 +49,7 @@ class Request(NamedTuple):
     null: Any
     use_noise: bool | None
     settings: Settings
+    estimates_corr: bool = False
 
 
 def learn(
@@ -58,6 +64,13 @@ def learn(
     forced = bool(request.use_noise)
     if forced and precision_column(data.kernel) is None:
         raise InputError("use_noise=True needs a column of precision. Name one in the kernel's `precision`.")
+    if request.estimates_corr:
+        reader = _with_correlation(request, reader, data, read, work)
+        data = read(reader)
+    # Under df, correlated noise gets errors that grow with y, which a prior must not follow.
+    is_matched = reader.moderation is not None and "corr" in data.given
+    if forced and is_matched:
+        raise InputError("With df and corr, the errors that are used depend on y. Leave out use_noise.")
     reader = reader.noticing_counts(data, repair=not forced)
     if reader.counts is not None:
         data = read(reader)
@@ -67,7 +80,7 @@ def learn(
         refuse(data.exact, "se", fault, f"Such a value is not exact: {reader.origin.advice}.")
     rows, tried = weighed(data), request.use_noise is None and request.family.tries_noise
     with data.naming_rows():
-        wanted = (tried or has_stated_errors(data)) and reader.counts is None
+        wanted = (tried or has_stated_errors(data)) and reader.counts is None and not is_matched
         linked = wanted and is_linked(rows.data, Link(request.box), work.device)
     if linked and has_stated_errors(data):
         reader = reader.noticing_own_noise(rows.data)
@@ -78,10 +91,23 @@ def learn(
             rows = rows._replace(data=replace(data, rows=replace(data.rows, weights=rows.data.rows.weights)))
     # Covariates can hide a link to precision that the score test would otherwise have found.
     use_noise = NoiseUse.FORCED if forced else NoiseUse.NEVER
-    if tried and reader.origin is None and (linked or data.covariates):
+    if tried and reader.origin is None and not is_matched and (linked or data.covariates):
         use_noise = NoiseUse.SCALE_ONLY if reader.variance_trends else NoiseUse.TRIED
     learned, own = _learned(request, reader, rows, use_noise, work)
     return learned.posterior(data, *own)
+
+
+def _with_correlation(
+    request: Request, reader: Reader, data: Dataset, read: Callable[[Reader], Dataset], work: Work
+) -> Reader:
+    if not isinstance(reader.kernel, NormalNoise) or data.given & {"cov", "projection"}:
+        raise InputError('corr="estimate" takes the normal kernel with se, and neither cov nor a projection.')
+    if (dimension := math.prod(data.theta_shape)) < 2:
+        raise InputError('corr="estimate" needs y with at least two columns.')
+    first = first_estimate(weighed(read(replace(reader, corr=np.eye(dimension)))).data)
+    data = weighed(read(replace(reader, corr=first))).data
+    with work.survey(data, read_null(request.null, data, request.box, True, reader)[0]) as survey:
+        return replace(reader, corr=learned_correlation(VectorSurvey.of(survey), first))
 
 
 def learn_units(request: Request, units: UnitModel, data: Dataset, work: Work) -> Posterior:
@@ -105,7 +131,7 @@ def _learned(
     request: Request, reader: Reader, rows: Weighed, use_noise: NoiseUse, work: Work
 ) -> tuple[Learned, tuple[Prior | None, Prior | None]]:
     """With the fitted rows' own priors, if they differ from those of new rows like them."""
-    (family, box, null, _, settings), data = request, rows.data
+    (family, box, null, _, settings, _), data = request, rows.data
     nulls: tuple[Prior, ...] | PendingNulls | None = None
     found, effects = None, Effects()
     with work.problem(data, box) as problem:
@@ -114,12 +140,10 @@ def _learned(
         point = value if exact else None
         if point is not None and len(point) > 1:
             coordinate_of(data.kernel, data.rows.take(slice(1)), 0)  # a kernel that cannot must say so now
-            nulls = PendingNulls(
-                (family, data), box, point, is_location, work.device, settings.threads, settings.seed
-            )
-        survey = Survey(problem, data.theta_shape, point, work.bar)
+        survey = Survey(problem, data.theta_shape, point, work.bar, data.theta_names)
         chosen, scores = family.selected(survey)
         prior, choice = chosen.learn(survey)
+        prior = vague_where_unseen(prior, data, survey)
         enough = data.fitted.sum() >= (3 if request.use_noise else FEWEST_FOR_SIDE_INFORMATION)
         # Rows that all point to one value, such as counts of zero, would send any trend off to infinity.
         differ = (np.ptp(problem.centres, axis=0) > 1e-6 * problem.rows.widths.min(axis=0)).any()
@@ -135,6 +159,10 @@ def _learned(
         elif point is not None and len(point) == 1:
             nulls = (family.learn_null(survey),)
             prior = coherent(prior, nulls[0], survey) if chosen.has_spike else prior
+    if point is not None and len(point) > 1:
+        nulls = PendingNulls(
+            (family, data, prior), box, point, is_location, work.device, settings.threads, settings.seed
+        )
 
     def described(prior: Prior) -> Prior:
         corrections = reader if reader.corrects and prior.shape == data.theta_shape else None

@@ -10,7 +10,7 @@ from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.frames import from_frame
 from empbayes.denoising.summary import model_summary
 from empbayes.kernels.dataset import Dataset, Layout
-from empbayes.priors import Prior
+from empbayes.priors import ConditionalPrior, PatternPrior, Prior
 from empbayes.units.prediction import predicted
 
 if TYPE_CHECKING:
@@ -35,11 +35,26 @@ class Applicable(Saveable):
 
     @property
     def null_prior(self) -> Prior | tuple[Prior, ...] | None:
-        """The prior that gives the sign and null figures: one for each coordinate of a vector."""
+        """The prior that gives the sign and null figures: a joint one, or one for each coordinate."""
         priors = self.learned.null_priors
         if priors is None:
             return None if self.learned.null is None else self.prior
         return priors if len(priors) > 1 else priors[0]
+
+    @property
+    def noise_corr(self) -> Array | None:
+        """(d, d): the correlation of the noise, if corr="estimate" learned it."""
+        corr = self.learned.reader.corr
+        return None if corr is None else corr.copy()
+
+    @property
+    def patterns(self) -> dict[str, float]:
+        """The share of rows in each pattern of effects, largest first. One that is absent has none."""
+        main = self.prior.base if isinstance(self.prior, ConditionalPrior) else self.prior
+        found = main if isinstance(main, PatternPrior) else self.null_prior
+        if not isinstance(found, PatternPrior):
+            raise InputError('This result has no patterns. Denoise several columns with prior="patterns".')
+        return found.shares
 
     @property
     def choice(self) -> str:

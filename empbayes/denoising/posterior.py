@@ -191,6 +191,37 @@ class Posterior(Applicable, Plottable):
         return self._shaped(self._null.lfsr.copy())
 
     @property
+    def lfsr_any(self) -> Array:
+        """(rows,): each row's least `lfsr`, which bounds the chance that none of its signs is right."""
+        return np.asarray(self._null.lfsr.min(axis=1))
+
+    def sharing(self, factor: float = 2, lfsr: float = 0.05) -> Array:
+        """For each pair of coordinates, the share of the effects called in either that are alike in both.
+
+        Parameters
+        ----------
+        factor : float, default 2
+            Alike effects have one sign, and means within this factor. Infinity compares signs alone.
+        lfsr : float, default 0.05
+            An effect is called if its `lfsr` is below this.
+
+        Returns
+        -------
+        array
+            (d, d), with NaN for a pair that has no calls.
+
+        Examples
+        --------
+        >>> import empbayes as eb
+        >>> y = [[4, 5, -4], [0, 0, 0], [-6, -5, 5]] * 20
+        >>> eb.DiscretePrior([[4, 4, -4], [0, 0, 0], [-5, -5, 5]], [1, 1, 1]).posterior(y, se=1).sharing()[0]
+        array([1., 1., 0.])
+        """
+        check_number("factor", factor, lambda v: v > 1, "a number above 1, such as 2")
+        check_number("lfsr", lfsr, lambda v: 0 < v <= 1, "a number between 0 and 1, such as 0.05")
+        return self._null.sharing(self._moments[0], factor, lfsr)
+
+    @property
     def svalue(self) -> Array:
         """The mean `lfsr` of this row and of all rows with a lower one."""
         return self._shaped(self._null.running_mean(self._null.lfsr))
@@ -271,7 +302,7 @@ class Posterior(Applicable, Plottable):
 
     def to_frame(self, level: float = 0.9) -> Any:
         """`figures` as a table with y's index and column names: Polars for Polars input, else pandas."""
-        names = None if self._transforms else self.data.kernel.theta_names or self.data.labels.columns
+        names = None if self._transforms else self.data.theta_names
         frame = self.data.labels.frame(self.figures(level), names)
         if (
             self.learned.unit_model is not None and self.data.labels.polars

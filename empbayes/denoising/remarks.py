@@ -1,7 +1,9 @@
 """What to say about side information, and about rows that were not taken as they came."""
 
+from empbayes.denoising.corrections.correlation import looks_correlated
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.corrections.weighing import Weighed
+from empbayes.kernels.projected import Projected
 from empbayes.priors.trend import Trends
 
 
@@ -24,6 +26,15 @@ def remarks(trends: Trends | None, reader: Reader, rows: Weighed, use_noise: boo
         )
         advice = f": {reader.origin.advice}" if reader.origin.kernel else ""
         found.append(f"the errors seem computed from y, so {effect}{advice}")
+    if reader.corr is None and looks_correlated(rows.data):
+        found.append(
+            'the noise looks correlated between columns, which makes false calls: try corr="estimate"'
+        )
+    data = rows.data
+    if isinstance(data.kernel, Projected) and (
+        count := data.kernel.unseen(data.select(data.fitted)).shape[1]
+    ):
+        found.append(f"no row sees {count} direction(s) of theta, so nothing is known along them")
     if rows.copies > 1:
         found.append(
             f"many rows are near copies, so about {rows.copies:,.0f} count as one while it is learned"

@@ -1,6 +1,6 @@
 """Sign and null figures, one coordinate at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array
 from empbayes.kernels.dataset import Dataset
-from empbayes.priors import DiscretePrior
+from empbayes.priors import DiscretePrior, PatternPrior
 from empbayes.priors.posteriors import Posteriors, UnderPrior
 
 
@@ -70,11 +70,32 @@ class Signs:
             result[order] = np.minimum(running[np.searchsorted(ordered, ordered, "right") - 1], ordered)
         return means
 
+    def sharing(self, means: Array, factor: float, lfsr: float) -> Array:
+        """As mashr's get_pairwise_sharing, with the rows' weights."""
+        some = (self.lfsr < lfsr).any(axis=1)
+        called, effects, weights = self.lfsr[some] < lfsr, means[some] - self.null, self._weights[some, 0]
+        shares = np.empty((len(self.null),) * 2)
+        with np.errstate(all="ignore"):
+            for axis, share in enumerate(shares):
+                ratios, either = effects / effects[:, [axis]], called | called[:, [axis]]
+                alike = either & (ratios > 1 / factor) & (ratios < factor)
+                share[:] = (weights @ alike) / (weights @ either)
+        return shares
+
+    def _marginals(self) -> Iterator[tuple[UnderPrior, Array]]:
+        """A joint prior with zeros is split, since a whole row's ratio would not bound any one value's."""
+        for posteriors, null in self._posteriors:
+            assert isinstance(posteriors, UnderPrior)
+            if not isinstance(prior := posteriors.prior, PatternPrior):
+                yield posteriors, null
+                continue
+            for axis, part in enumerate(posteriors.data.coordinates()):
+                yield replace(posteriors, prior=prior.coordinate(axis), data=part), null[[axis]]
+
     def density_ratio(self) -> Array:
         """min(1, p(y | null) / f(y)), a bound on the local false discovery rate at any null share."""
         ratios = []
-        for posteriors, null in self._posteriors:
-            assert isinstance(posteriors, UnderPrior)
+        for posteriors, null in self._marginals():
             point = replace(posteriors, prior=DiscretePrior(null.reshape(1, *posteriors.shape), [1]))
             ratio = np.exp(np.minimum(point.log_marginal() - posteriors.log_marginal(), 0))[
                 :, None

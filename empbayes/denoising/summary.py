@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from empbayes.priors import PatternPrior
+
 if TYPE_CHECKING:
     from empbayes.denoising.cross_validation import Score
     from empbayes.denoising.learned import Learned
@@ -23,7 +25,8 @@ def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
     if new := posterior.new_groups:
         counts = " and ".join(f"{count:,} row(s) by {name}" for name, count in new.items())
         lines["new groups"] = f"{counts}; they get the prior of an unknown group"
-    if posterior.has_null and learned.pending and posterior.data.rows.y[0].size > LISTED and not transformed:
+    is_slow = posterior.data.rows.y[0].size > LISTED and not isinstance(learned.prior, PatternPrior)
+    if posterior.has_null and learned.pending and is_slow and not transformed:
         lines["sign calls"] = "see svalue, which is computed on first use"
     elif posterior.has_null:
         if not transformed and learned.nulls is not None:
@@ -52,6 +55,10 @@ def _learned(learned: Learned) -> dict[str, str]:
         lines["empirical null"] = (
             f"z-scores centred on {_each(null.centre, '.3f')} with spread {_each(null.spread, '.3f')}"
         )
+    if (corr := learned.reader.corr) is not None:
+        pairs = corr[np.triu_indices(len(corr), 1)]
+        ends = dict.fromkeys(f"{end:.2f}" for end in (pairs.min(), pairs.max()))
+        lines["noise"] = f"correlated between columns at {' to '.join(ends)}; see noise_corr"
     if learned.reader.counts is not None:
         lines["errors"] = "read as the counts that they imply, which are too small for normal noise"
     if learned.reader.slope:

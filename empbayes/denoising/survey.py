@@ -15,6 +15,7 @@ from empbayes._base.progress import Bar
 from empbayes._base.threads import in_parallel
 from empbayes.data import Rows
 from empbayes.data.labels import Labels
+from empbayes.data.telling import Telling
 from empbayes.fitting import MixingModel
 from empbayes.kernels import Kernel
 from empbayes.kernels.capabilities import NormalNoise, coordinate_of, is_conjugate
@@ -37,9 +38,12 @@ BLOCK_ROWS = 2500  # rows in a block of quadrature, so that it fits in the cache
 class Survey:
     """`null` is the value that theta may equal exactly, (d,), or None."""
 
-    def __init__(self, problem: Problem, shape: tuple[int, ...], null: Array | None, bar: Bar) -> None:
+    def __init__(
+        self, problem: Problem, shape: tuple[int, ...], null: Array | None, bar: Bar, names: Any = None
+    ) -> None:
         self.problem, self.shape, self.null, self.bar = problem, shape, null, bar
         self.link, self.dimension = Link(problem.box, null), problem.dimension
+        self.names = [str(name) for name in names or range(self.dimension)]  # of theta's coordinates
         self._memory: dict[Any, Any] = {}
 
     def another(
@@ -81,14 +85,17 @@ class Survey:
         """On a line, bins that stand for all the rows. Otherwise the rows, or a sample of them."""
         return self.problem.binned.rows if self.dimension == 1 else self.at_most(MOST_ROWS)
 
+    @cached_property
+    def telling(self) -> Telling:
+        return Telling(self.problem.rows, self.problem.rng)
+
     def at_most(self, count: int) -> Rows:
-        rows = self.problem.rows
-        if len(rows) <= count:
-            return rows
-        if (rows.weights == rows.weights[0]).all():
-            return rows.take(self.problem.rng.choice(len(rows), count, replace=False))
-        times = self.problem.rng.multinomial(count, rows.weights / rows.weights.sum())
-        return replace(rows.take(times > 0), weights=times[times > 0] * min(1, rows.weights.sum() / count))
+        """A sample that keeps the telling rows. Its weights add up to no more rows than it is worth."""
+        if len(self.problem.rows) <= count:
+            return self.problem.rows
+        rows = self.telling.sample(count)
+        shares = rows.weights / rows.weights.sum()
+        return replace(rows, weights=shares * min(rows.weights.sum(), 1 / (shares @ shares)))
 
     @cached_property
     def count(self) -> float:

@@ -34,4 +34,4 @@ class Work(NamedTuple):
     @contextmanager
     def survey(self, data: Dataset, null: Array | None, box: Box | None = None) -> Iterator[Survey]:
         with self.problem(data, box or data.kernel.theta_box(math.prod(data.theta_shape))) as problem:
-            yield Survey(problem, data.theta_shape, null, self.bar)
+            yield Survey(problem, data.theta_shape, null, self.bar, data.theta_names)

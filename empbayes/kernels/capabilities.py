@@ -3,7 +3,7 @@
 The core asks for these with `isinstance`, and has a slower way that works without each one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -52,6 +52,22 @@ class NormalNoise(Protocol):
 
     def normal_noise(self, rows: Rows) -> tuple[Array, Array | None]:
         """The standard errors, (rows or 1, d) and infinite where unseen, and any correlations."""
+
+
+@runtime_checkable
+class StudentNoise(Protocol):
+    """y is theta plus Student's t noise. The priors for many coordinates take it, as they do normal noise."""
+
+    def student_noise[T](self, columns: Mapping[str, T]) -> tuple[T, T]:
+        """The scale and the degrees of freedom."""
+
+
+@runtime_checkable
+class ProjectedNoise(Protocol):
+    """y is `projection` times theta, plus normal noise. Normal priors then have closed forms."""
+
+    def projected_noise(self, rows: Rows) -> tuple[Array, Array | None, Array]:
+        """As `NormalNoise.normal_noise`, and then the matrices, (rows or 1, y's coordinates, d)."""
 
 
 @runtime_checkable
@@ -138,7 +154,7 @@ def coordinate_of(kernel: Kernel, rows: Rows, axis: int) -> tuple[Kernel, Rows, 
 
 def is_conjugate(kernel: Kernel, link: Link) -> bool:
     """Whether normal components on this link have closed forms."""
-    return link.is_identity and isinstance(kernel, NormalNoise)
+    return link.is_identity and isinstance(kernel, NormalNoise | ProjectedNoise)
 
 
 def precision_column(kernel: Kernel) -> str | None:

@@ -1,7 +1,7 @@
 """Check a user's rows, and sort those that inform the prior from those that cannot."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +19,7 @@ from empbayes.data.labels import Labels
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.capabilities import Separable, coordinate_of, precision_column
 from empbayes.kernels.evaluator import KernelFault
+from empbayes.kernels.projected import Projected, with_projection
 from empbayes.kernels.units import Units
 from empbayes.numerics import Box
 
@@ -68,6 +69,7 @@ class Dataset:
             raise InputError(f"y has shape {y.shape}. It must be (rows,) or (rows, coordinates).")
         if y.size == 0:
             raise InputError(f"y has no {'coordinates' if len(y) else 'rows'}. At least one is needed.")
+        kernel = with_projection(kernel, columns)
         if (dimension := math.prod(kernel.theta_shape(y))) > MAX_DIMENSION:
             raise InputError(f"y has {dimension:,} coordinates, over the limit of {MAX_DIMENSION}.")
         kernel = kernel.for_data(y)
@@ -92,6 +94,13 @@ class Dataset:
     def known(self) -> Array | None:
         """(rows, d): theta where it was observed without error, else NaN."""
         return self.rows.known
+
+    @property
+    def theta_names(self) -> Sequence[Any] | None:
+        """The kernel's own, or else those of y's columns if theta has one coordinate for each."""
+        columns = self.labels.columns
+        alike = columns and len(columns) == math.prod(self.theta_shape)
+        return self.kernel.theta_names or (columns if alike else None)
 
     @property
     def exact(self) -> Mask:
@@ -137,7 +146,7 @@ class Dataset:
             raise nothing_left(self.left_out())
         rows = collapsed(self.select(self.fitted))
         check_coordinates(self.kernel, rows)
-        return rows
+        return self.kernel.pinned(rows) if isinstance(self.kernel, Projected) else rows
 
     def coordinates(self) -> list[Dataset]:
         """Each coordinate of theta as a data set of its own."""

@@ -9,7 +9,7 @@ d r² for r factors. Otherwise it is d³. Noise that all rows share is factorise
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,6 +23,20 @@ LOG_2_PI = math.log(2 * math.pi)
 JITTER = 1e-13  # of each diagonal entry, so that rounding cannot make a matrix singular
 MOST_SWEPT = 20  # coordinates; up to here many matrices are inverted faster together than by LAPACK
 MOST_MULTIPLIED = 5  # and up to here they are multiplied faster too
+NEARLY_NORMAL = 30  # degrees of freedom, from which one step finds a value's precision
+
+
+class LeftOut(NamedTuple):
+    """Each value of y, as the rest of its row predicts it under each component: (K, n or 1, d).
+
+    Where a value is not seen, they are finite and mean nothing.
+    """
+
+    residual: Tensor  # the value less its prediction
+    variance: Tensor  # of that residual
+    noise_mean: Tensor  # of the value's own error, which others that are correlated with it tell of
+    noise_variance: Tensor
+    log_correction: Tensor  # to the residual's normal density, for errors that are not normal
 
 
 class Convolution(ABC):
@@ -52,6 +66,10 @@ class Convolution(ABC):
     def along(self, directions: Tensor) -> Tensor:
         """For the first component: Bᵀ V⁻¹ B, (n or 1, q, q), for the columns B."""
 
+    @abstractmethod
+    def left_out(self) -> LeftOut:
+        """It comes from the score and the information, without a new solve for each coordinate."""
+
 
 def convolved(
     rows: NormalLikelihood,
@@ -61,16 +79,40 @@ def convolved(
     log_weights: Tensor | None = None,
 ) -> Convolution:
     """Convolve the rows with components given as (K, d), (K, d) and (K, d, r)."""
-    if rows.covs is None:
-        return LowRank(rows, means[:, None], variances[:, None], factors, log_weights)
-    return Dense(
-        rows, means[:, None], (torch.diag_embed(variances) + factors @ factors.mT)[:, None], log_weights
-    )
+    if rows.is_diagonal:
+        form = LowRank if rows.df is None else _under_student_noise
+        return form(rows, means[:, None], variances[:, None], factors, log_weights)
+    covs = torch.diag_embed(variances) + factors @ factors.mT
+    return dense(rows, means[:, None], covs[:, None], log_weights)
+
+
+def dense(rows: NormalLikelihood, means: Tensor, covs: Tensor, log_weights: Tensor | None) -> Dense:
+    return (Dense if rows.projection is None else Projected)(rows, means, covs, log_weights)
+
+
+def _under_student_noise(
+    rows: NormalLikelihood, means: Tensor, variances: Tensor, factors: Tensor, log_weights: Tensor | None
+) -> LowRank:
+    """A t is a normal with a random precision. Laplace's method integrates out each value's own.
+
+    The result is exact where a component is a point, and elsewhere its error is of order 1 / df².
+    """
+    df = rows.df
+    assert df is not None
+    found = LowRank(rows, means, variances, factors, log_weights)
+    for _ in range(1 if df.min() >= NEARLY_NORMAL else 3):
+        share, error = found.noise * found.diagonal, found.noise * found.score
+        precision = (df + share) / (df + error.square() / rows.variances)
+        noise = rows.variances / precision * (1 + 2 * (1 - share) / df)
+        found = LowRank(rows, means, variances, factors, log_weights, noise)
+    found.log_correction = df / 2 * (precision.log() - precision + 1) - share.square() / (2 * df + 1 / 3)
+    found.log_marginal = found.log_marginal + found.log_correction.sum(dim=2)
+    return found
 
 
 def pair_cost(rows: NormalLikelihood, rank: int) -> int:
     """About how many numbers one row and one component take."""
-    return rows.dimension * (1 if rows.noises == 1 else 1 + rank if rows.covs is None else rows.dimension)
+    return rows.dimension * (1 if rows.noises == 1 else 1 + rank if rows.is_diagonal else rows.dimension)
 
 
 def log_normal(
@@ -139,7 +181,10 @@ def _for_each_noise(weights: Tensor, noises: int) -> Tensor:
 
 
 class LowRank(Convolution):
-    """Independent errors. `means` and `variances` are (K, n or 1, d), and `factors` is (K, d, r)."""
+    """Independent errors. `means` and `variances` are (K, n or 1, d), and `factors` is (K, d, r).
+
+    `noise`, (K, n, d), takes the place of the rows' variances.
+    """
 
     def __init__(
         self,
@@ -148,10 +193,13 @@ class LowRank(Convolution):
         variances: Tensor,
         factors: Tensor | None = None,
         log_weights: Tensor | None = None,
+        noise: Tensor | None = None,
     ) -> None:
         self._rows, self._own, self._centres = rows, variances, means
+        self.noise = rows.variances if noise is None else noise
+        self.log_correction: Tensor | None = None
         self._factors = factors if factors is not None and factors.shape[2] else None
-        total, lags, offset = variances + rows.variances, rows.y - means, rows.offset(log_weights)
+        total, lags, offset = variances + self.noise, rows.y - means, rows.offset(log_weights)
         if rows.dimension == 1 and self._factors is None:
             terms, self.score, self.precision = log_normal(lags, total, rows.mask, offset.unsqueeze(-1))
             self.log_marginal = terms.squeeze(-1)
@@ -195,7 +243,7 @@ class LowRank(Convolution):
     @cached_property
     def _kept(self) -> Tensor:
         """How much of a coordinate's posterior comes from the prior."""
-        kept = self._rows.variances * self.precision
+        kept = self.noise * self.precision
         return kept if self._rows.mask is None else kept + (1 - self._rows.seen)
 
     @cached_property
@@ -208,6 +256,16 @@ class LowRank(Convolution):
         turned = self._factors.mT
         spread = (self._inner.flatten(1, 2) @ turned).reshape(self._scaled.shape)
         return (spread * turned[:, None]).sum(dim=2).clamp_(min=0)
+
+    @cached_property
+    def diagonal(self) -> Tensor:
+        """That of V⁻¹."""
+        return (self.precision * (1 - self.precision * self._leverage)).clamp(min=0)
+
+    def left_out(self) -> LeftOut:
+        variance, zero = _variance(self.diagonal), self.score.new_zeros(())
+        correction = zero if self.log_correction is None else self.log_correction
+        return LeftOut(self.score * variance, variance, zero, self._rows.variances, correction)
 
     def variances(self) -> Tensor:
         return self._kept * (self._own if self._factors is None else self._own + self._kept * self._leverage)
@@ -225,7 +283,7 @@ class LowRank(Convolution):
         if self._factors is not None:
             scaled, inner = self._scaled[0], (self._inner[0] * weights[:, None, None]).contiguous()
             total -= scaled.flatten(0, 1).T @ (inner @ scaled).flatten(0, 1)
-        return total, (precision * (1 - precision * self._leverage[0])).clamp_(min=0)
+        return total, self.diagonal[0]
 
     def along(self, directions: Tensor) -> Tensor:
         found = (self.precision[0, :, None] * directions.T) @ directions
@@ -281,6 +339,44 @@ class Dense(Convolution):
 
     def along(self, directions: Tensor) -> Tensor:
         return directions.T @ self.information[0] @ directions
+
+    def left_out(self) -> LeftOut:
+        noise, variance = self._rows.covariances, _variance(self.information.diagonal(dim1=2, dim2=3))
+        gain, residual = noise @ self.information, self.score * variance
+        own = gain.diagonal(dim1=2, dim2=3)
+        left = self._rows.variances - (gain * noise).sum(dim=3) + own.square() * variance
+        mean = times(noise[None], self.score) - own * residual
+        return LeftOut(
+            residual, variance, mean, left.maximum(JITTER * self._rows.variances), own.new_zeros(())
+        )
+
+
+class Projected(Dense):
+    """y is A theta plus noise, so V = A Σ Aᵀ + S. The score and information are carried back by Aᵀ."""
+
+    def __init__(
+        self, rows: NormalLikelihood, means: Tensor, covs: Tensor, log_weights: Tensor | None = None
+    ) -> None:
+        assert rows.projection is not None
+        projection, self._rows, self._centres, self._prior = rows.projection, rows, means, covs
+        inverse, log_det = inverted_where_seen(
+            projection @ covs @ projection.mT + rows.covariances, rows.mask
+        )
+        lags = rows.y - (projection * means[:, :, None]).sum(dim=3)
+        score, self._back = times(inverse, lags), projection.mT @ inverse
+        self.score, self.information = times(self._back, lags), self._back @ projection
+        self.log_marginal = torch.add(rows.offset(log_weights), log_det + _dot(lags, score), alpha=-0.5)
+
+    def covs(self) -> Tensor:
+        """In Joseph's form, which rounding cannot make indefinite."""
+        gain, identity = self._prior @ self._back, torch.eye(self._rows.dimension).to(self._prior)
+        kept = identity - self._prior @ self.information
+        covs = kept @ self._prior @ kept.mT + gain @ self._rows.covariances @ gain.mT
+        return (covs + covs.mT) / 2
+
+
+def _variance(information: Tensor) -> Tensor:
+    return information.where(information > 0, 1).reciprocal()
 
 
 def _root(covs: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,16 +14,18 @@ from empbayes._base.errors import InputError
 from empbayes.data import Rows
 from empbayes.kernels.base import Kernel, by_atoms
 from empbayes.kernels.block import IMPOSSIBLE
-from empbayes.kernels.capabilities import NormalNoise, coordinate_of
+from empbayes.kernels.capabilities import NormalNoise, ProjectedNoise, StudentNoise, coordinate_of
 from empbayes.kernels.evaluator import TINY, Evaluator
 from empbayes.kernels.framed import LOCATION, SCALE, Framed
 from empbayes.kernels.independent import Independent
-from empbayes.kernels.likelihood import Likelihood
+from empbayes.kernels.likelihood import Convolver, Likelihood
 from empbayes.kernels.locating import located
-from empbayes.kernels.normal import NormalLikelihood
+from empbayes.kernels.normal import ClosedForm, NormalLikelihood
 from empbayes.kernels.pairwise import block_of
 from empbayes.numerics import Link
 from empbayes.numerics.box import inset
+
+MOST_DF = 1e8  # infinite degrees of freedom count as this many
 
 
 def likelihood_of(kernel: Kernel, rows: Rows, device: torch.device, seen: Mask | None = None) -> Likelihood:
@@ -73,6 +76,18 @@ class KernelLikelihood(Likelihood):
     def link(self) -> Link:
         return Link(self._kernel.theta_box(self.dimension))
 
+    @property
+    def _student_parts(self) -> list[StudentNoise]:
+        """One for each coordinate, or none unless they all have Student's t noise."""
+        parts = self._kernel.parts if isinstance(self._kernel, Independent) else ()
+        found = [part for part in parts if isinstance(part, StudentNoise)]
+        return found if len(found) == len(parts) else []
+
+    def convolver(self, link: Link) -> Convolver:
+        if link.is_identity and isinstance(self._kernel, ProjectedNoise) and (normal := self.as_normal()):
+            return ClosedForm(normal, link)
+        return super().convolver(link)
+
     def _inside(self, theta: Tensor) -> Tensor:
         """Reshape theta, and move it just off the edge of the support, where many densities are undefined."""
         if not self.link.is_identity:
@@ -114,6 +129,22 @@ class CheckedLikelihood(KernelLikelihood):
     def curvatures(self) -> Array | None:
         return self._rows.curvatures
 
+    def as_normal(self) -> NormalLikelihood | None:
+        kernel, rows, device = self._kernel, self._rows, self.device
+        if isinstance(kernel, ProjectedNoise):
+            se, corr, projection = kernel.projected_noise(rows)
+            normal = NormalLikelihood.of_arrays(rows, se, corr, device, self._seen)
+            return replace(normal, projection=normal.tensor(projection))
+        if not self._student_parts:
+            return None
+        se, df = np.empty((2, *rows.y.shape))
+        for axis, part in enumerate(self._student_parts):
+            _, own, seen = coordinate_of(kernel, rows, axis)
+            se[:, axis], df[:, axis] = part.student_noise(own.columns)
+            se[~seen, axis] = np.inf
+        normal = NormalLikelihood.of_arrays(rows, se, None, device, self._seen)
+        return replace(normal, df=normal.tensor(np.fmin(df, MOST_DF)))
+
     def take(self, index: Index) -> Likelihood:
         seen = None if self._seen is None else self._seen[index]
         return CheckedLikelihood(self._kernel, self._rows.take(index), self.device, seen)
@@ -145,6 +176,19 @@ class TensorLikelihood(KernelLikelihood):
 
     def curvatures(self) -> Array | None:
         return self._checked.curvatures()
+
+    def as_normal(self) -> NormalLikelihood | None:
+        kernel, y, columns = self._kernel, self._y, dict(self._columns)
+        if isinstance(kernel, ProjectedNoise):
+            projection = columns.pop("projection")
+            return replace(NormalLikelihood.of_tensors(y, columns), projection=projection)
+        if not isinstance(kernel, Independent) or not self._student_parts:
+            return None
+        pairs = [
+            part.student_noise(kernel.columns_of(a, columns)) for a, part in enumerate(self._student_parts)
+        ]
+        se, df = (torch.stack([v.expand(len(y)) for v in each], dim=1) for each in zip(*pairs, strict=True))
+        return replace(NormalLikelihood.of_tensors(y, {"se": se}), df=df.clamp(max=MOST_DF))
 
     def take(self, index: Index) -> Likelihood:
         return self._checked.take(index)

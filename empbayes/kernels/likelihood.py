@@ -1,13 +1,16 @@
 """The likelihoods p(y_i | theta) of a block of rows: all that a prior needs to know about them."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from empbayes._base.arrays import Array, Index
 from empbayes.numerics import Link, RowMixtures
+
+if TYPE_CHECKING:
+    from empbayes.kernels.normal import NormalLikelihood
 
 
 class Convolved(NamedTuple):
@@ -71,6 +74,10 @@ class Likelihood(ABC):
     @abstractmethod
     def coordinate(self, axis: int) -> Likelihood:
         """One coordinate on its own."""
+
+    def as_normal(self) -> NormalLikelihood | None:
+        """The same rows for the Gaussian algebra, if their noise is normal or Student's t."""
+        return None
 
     def at_atoms(self, atoms: Tensor) -> Tensor:
         """`log_prob` at (K, d) values that all rows share."""
@@ -138,6 +145,10 @@ class Shifted(Likelihood):
 
     def curvatures(self) -> Array | None:
         return self._base.curvatures()
+
+    def as_normal(self) -> NormalLikelihood | None:
+        normal = self._base.as_normal() if self.link.is_identity else None
+        return None if normal is None else normal.standardised(self._location, self._scale)
 
     def take(self, index: Index) -> Likelihood:
         location, scale = (part[index] if len(part) > 1 else part for part in (self._location, self._scale))

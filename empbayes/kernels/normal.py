@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from empbayes._base.errors import InputError
 from empbayes.data import Rows
 from empbayes.kernels.base import Kernel
 from empbayes.kernels.capabilities import NormalNoise
-from empbayes.kernels.gaussian import LOG_2_PI, MOST_MULTIPLIED, Dense, LowRank
+from empbayes.kernels.gaussian import LOG_2_PI, MOST_MULTIPLIED, Dense, LowRank, dense, times
 from empbayes.kernels.likelihood import Convolved, Convolver, Likelihood
 from empbayes.kernels.pairwise import block_of
 from empbayes.kernels.quadrature import Quadrature
@@ -27,7 +27,10 @@ EXACT = SE_RANGE[0] ** 2  # the variance that represents an error of zero
 
 @dataclass(frozen=True)
 class NormalLikelihood(Likelihood):
-    """Each field that describes the noise has a single row if all rows share it."""
+    """Each field that describes the noise has a single row if all rows share it.
+
+    With a `projection`, y and its noise have m coordinates of their own in the place of theta's d.
+    """
 
     y: Tensor  # (n, d)
     variances: Tensor  # (n or 1, d), and one where a value is not seen
@@ -36,6 +39,8 @@ class NormalLikelihood(Likelihood):
     given_weights: Tensor | None = None
     log_jacobian: Tensor | None = None  # (n or 1,), if y has been rescaled
     source: tuple[Kernel, Rows] | None = None  # the checked rows, unless these were derived from them
+    df: Tensor | None = None  # (n or 1, d), if the errors are Student's t. Only `convolved` allows for it
+    projection: Tensor | None = None  # (n or 1, m, d), if y is this times theta, plus noise
 
     @classmethod
     def of(
@@ -43,7 +48,13 @@ class NormalLikelihood(Likelihood):
     ) -> NormalLikelihood:
         """Build it from checked rows. The likelihood is flat for a row that is not `seen`."""
         assert isinstance(kernel, NormalNoise)
-        y, (se, corr) = rows.y, kernel.normal_noise(rows)
+        return replace(cls.of_arrays(rows, *kernel.normal_noise(rows), device, seen), source=(kernel, rows))
+
+    @classmethod
+    def of_arrays(
+        cls, rows: Rows, se: Array, corr: Array | None, device: torch.device, seen: Mask | None = None
+    ) -> NormalLikelihood:
+        y = rows.y
         if rows.known is not None:
             exact = ~np.isnan(rows.known)
             y, se = np.where(exact, rows.known, y), np.where(exact, SE_RANGE[0], se)
@@ -56,7 +67,7 @@ class NormalLikelihood(Likelihood):
 
         se, mask = (se, None) if finite.all() else (np.where(finite, se, 1), placed(1.0 * finite))
         covs = None if corr is None else placed(corr * se[:, :, None] * se[:, None])
-        return cls(placed(y), placed(se**2), mask, covs, placed(rows.weights), None, (kernel, rows))
+        return cls(placed(y), placed(se**2), mask, covs, placed(rows.weights))
 
     @classmethod
     def of_tensors(cls, y: Tensor, columns: Mapping[str, Tensor]) -> NormalLikelihood:
@@ -95,7 +106,7 @@ class NormalLikelihood(Likelihood):
 
     @property
     def dimension(self) -> int:  # type: ignore[override]
-        return self.y.shape[1]
+        return self.y.shape[1] if self.projection is None else self.projection.shape[2]
 
     @property
     def device(self) -> torch.device:  # type: ignore[override]
@@ -120,18 +131,35 @@ class NormalLikelihood(Likelihood):
     @property
     def noises(self) -> int:
         """How many different noises there are: one, or one for each row."""
-        return len(self.variances if self.covs is None else self.covs)
+        if self.df is not None:
+            return len(self)
+        parts = self.variances, self.covs, self.projection
+        return max(len(part) for part in parts if part is not None)
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether each value of y tells of one coordinate of theta, with an independent error."""
+        return self.covs is None and self.projection is None
+
+    def as_normal(self) -> NormalLikelihood:
+        return self
+
+    def without_df(self) -> NormalLikelihood:
+        """Student's t errors as normal ones of about their variance."""
+        if self.df is None:
+            return self
+        return replace(self, variances=self.variances * (1 + 2 / self.df), df=None)
 
     @cached_property
     def covariances(self) -> Tensor:
         if self.covs is not None:
             return self.covs
-        identity = torch.eye(self.dimension, dtype=self.dtype, device=self.device)
+        identity = torch.eye(self.y.shape[1], dtype=self.dtype, device=self.device)
         return (identity[:, :, None] * self.variances.T).permute(2, 0, 1)
 
     def offset(self, log_weights: Tensor | None = None) -> Tensor:
         """The constants of the rows' log densities, plus those of K components: (K or 1, n or 1)."""
-        constant = -0.5 * LOG_2_PI * (self.dimension if self.mask is None else self.mask.sum(dim=1))
+        constant = -0.5 * LOG_2_PI * (self.y.shape[1] if self.mask is None else self.mask.sum(dim=1))
         offset = (self.y.new_zeros(1) if log_weights is None else log_weights).unsqueeze(1) + constant
         return offset if self.log_jacobian is None else offset + self.log_jacobian
 
@@ -139,9 +167,9 @@ class NormalLikelihood(Likelihood):
         return torch.tensor(values, device=self.device)
 
     def _mapped(self, change: Callable[[Tensor], Tensor]) -> NormalLikelihood:
-        parts = self.variances, self.mask, self.covs, self.given_weights, self.log_jacobian
-        variances, *rest = (None if part is None else change(part) for part in parts)
-        return NormalLikelihood(change(self.y), variances, *rest)  # type: ignore[arg-type]
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        changed: dict[str, Any] = {name: change(v) for name, v in parts.items() if isinstance(v, Tensor)}
+        return NormalLikelihood(**changed)
 
     def double(self) -> NormalLikelihood:
         return self if self.dtype == torch.float64 else self._mapped(Tensor.double)
@@ -178,6 +206,10 @@ class NormalLikelihood(Likelihood):
 
     def standardised(self, location: Tensor, scale: Tensor | None = None) -> NormalLikelihood:
         """`shifted`, for a theta without bounds."""
+        if (projection := self.projection) is not None:
+            stretched = projection if scale is None else projection * scale[:, None]
+            seen = times(projection, location.expand(len(self), -1))
+            return replace(self, y=self.y - seen, projection=stretched)
         if scale is None:
             return replace(self, y=self.y - location, source=None)
         log_jacobian = -(scale.log() * self.seen).sum(dim=1)
@@ -188,6 +220,7 @@ class NormalLikelihood(Likelihood):
             None if self.covs is None else self.covs / scale[:, :, None] / scale[:, None],
             self.given_weights,
             log_jacobian if self.log_jacobian is None else log_jacobian + self.log_jacobian,
+            df=self.df,
         )
 
     def _without_exact(self) -> NormalLikelihood:
@@ -238,8 +271,8 @@ class ClosedForm:
         self._rows, self._link = rows, link
 
     def _convolution(self, means: Tensor, covs: Tensor, log_weights: Tensor | None = None) -> LowRank | Dense:
-        if self._rows.dimension > 1:
-            return Dense(self._rows, means.unsqueeze(1), covs.unsqueeze(1), log_weights)
+        if self._rows.dimension > 1 or self._rows.projection is not None:
+            return dense(self._rows, means.unsqueeze(1), covs.unsqueeze(1), log_weights)
         return LowRank(self._rows, means.unsqueeze(1), covs, None, log_weights)
 
     def log_terms(self, means: Tensor, covs: Tensor, log_weights: Tensor, points: int = 0) -> Tensor:

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from empbayes.plots.view import Result
 
 SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
-OPTIONS = ("names", "row_labels", "coordinates", "top", "level", "seed")
+OPTIONS = ("names", "row_labels", "coordinates", "top", "level", "seed", "row")
 
 
 def plot(result: Result, kind: str | None = None, **options: Any) -> Figure:
-    """An overview, or one `kind`: data, prior, shrinkage, intervals, check or convergence."""
+    """An overview, or one `kind`: data, prior, shrinkage, intervals, check, convergence, sharing or row."""
     from empbayes.plots import layout
     from empbayes.plots.view import View
 

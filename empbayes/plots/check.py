@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from empbayes._base.arrays import Array, Index
+from empbayes.denoising.corrections.correlation import looks_correlated
 from empbayes.fitting import Fit
 from empbayes.plots.replicas import replicas
 from empbayes.plots.view import View, draws
@@ -29,6 +30,7 @@ VERDICTS = {
     "overstated": "The errors look too large",
     "understated": "The errors look too small",
     "uneven": "The errors look wrong for some rows",
+    "correlated": "The columns' noise looks correlated",
     "absorbed": "The errors may be too small",
     "unknown": "The errors cannot be checked",
 }
@@ -107,6 +109,12 @@ def _verdict(view: View, overall: Band, bands: list[Band], order: Index) -> tupl
         sides = {-bands[0].side, bands[-1].side} - {0} or ({-1, 1} if any(b.side for b in bands) else set())
     if len(order) < ROWS_A_BAND:
         return "unknown", "There are too few rows to tell."
+    if looks_correlated(view.data):
+        return "correlated", (
+            "Each column scatters as its errors imply, but the columns move together more than true values "
+            "alone could make them, as when they come from the same donors or users. That is taken for "
+            'shared effects, and makes false calls. Denoise with corr="estimate", or --corr estimate.'
+        )
     rows = max(len(order), int(view.data.fitted.sum()))
     if isinstance(result, Fit) and 1 / (result.prior.weights**2).sum() > MEMORISED * rows and sides == {-1}:
         return "unknown", "With so many atoms the prior follows the noise. Check the result of denoise."

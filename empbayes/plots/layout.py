@@ -6,7 +6,7 @@ from typing import Any
 
 from empbayes._base.errors import InputError, unknown
 from empbayes.fitting import Fit
-from empbayes.plots import panels
+from empbayes.plots import conditions, panels
 from empbayes.plots.canvas import PLAIN, Canvas, canvas, short
 from empbayes.plots.check import Check, check
 from empbayes.plots.view import Result, View, rows_of
@@ -18,6 +18,8 @@ PANELS = {
     "shrinkage": panels.shrinkage,
     "intervals": panels.intervals,
     "convergence": panels.convergence,
+    "sharing": conditions.sharing,
+    "row": conditions.row,
 }
 
 
@@ -51,6 +53,11 @@ def single(view: View, kind: str) -> Canvas:
     figure = canvas(1, 1)
     if kind == "intervals":
         figure.set_figheight(max(figure.get_figheight(), 0.2 * len(view.leaders.rows)))
+    if kind in ("sharing", "row"):
+        side = 0.15 * min(view.dimension, conditions.MOST_NAMED) + 1.5
+        figure.set_size_inches(
+            max(figure.get_figwidth(), (side + 1) * (kind == "sharing")), max(figure.get_figheight(), side)
+        )
     PANELS[kind](figure.subplots(), view)
     return figure
 

@@ -16,6 +16,7 @@ from empbayes.kernels.capabilities import Locates
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.evaluator import Evaluator
 from empbayes.kernels.locating import located
+from empbayes.kernels.projected import Projected
 from empbayes.kernels.units import Units
 from empbayes.numerics import Box
 from empbayes.plots.replicas import observed
@@ -56,7 +57,7 @@ def estimates(data: Dataset, box: Box) -> Estimates:
         rows = located(kernel, rows, box, CPU)
         centres[data.noisy], widths[data.noisy] = rows.centres, rows.widths
         values[data.noisy] = rows.centres if is_known else _peaks(kernel, rows, box)
-    if not isinstance(data.kernel, Units) and (y := observed(data)).shape == shape:
+    if not isinstance(data.kernel, Units | Projected) and (y := observed(data)).shape == shape:
         values[np.isnan(y)] = centres[np.isnan(y)] = np.nan
     if data.known is not None:
         values = np.where(np.isnan(data.known), values, data.known)

@@ -11,6 +11,7 @@ from empbayes._base.threads import single_threaded_libraries
 from empbayes.kernels import Kernel, NormalNoise
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.independent import Independent
+from empbayes.kernels.projected import Projected
 
 CELLS = 200
 
@@ -21,7 +22,7 @@ def observed(data: Dataset) -> Array:
     """y as (rows, its coordinates), with NaN where it has no likelihood."""
     if isinstance(data.kernel, Independent) and len(parts := data.coordinates()) > 1:
         return np.hstack([observed(part) for part in parts])
-    kernel = data.kernel
+    kernel = data.kernel.kernel if isinstance(data.kernel, Projected) else data.kernel
     seen = (
         np.isfinite(kernel.normal_noise(data.rows)[0])
         if isinstance(kernel, NormalNoise)

@@ -85,6 +85,7 @@ def _section(view: View, tag: str, pictures: bool) -> str:
     if view.unit_model and len(shared := view.result.shared):
         parts += [f"<{tag}>Shared parameters</{tag}>", _shared_table(shared)]
     if pictures:
+        kinds += ["sharing", "row"] * (view.dimension > 2 and has_signs(view) and not view.transformed)
         figures = [_figure(view, layout.single(view, kind), kind) for kind in kinds if kind != "check"]
         figures += [_figure(view, layout.check_figure(found), "check")] if found else []
         parts += [f"<{tag}>Plots</{tag}>", _notes(view), f'<div class="plots">{"".join(figures)}</div>']

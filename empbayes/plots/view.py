@@ -60,6 +60,7 @@ class View:
     top: int = 20
     level: float = 0.9
     seed: int = 0
+    row: Any = None
 
     def __post_init__(self) -> None:
         check_count("seed", self.seed, 0)
@@ -271,14 +272,29 @@ class View:
             posteriors = self._posteriors(rows)
             raw = self._estimates(posteriors.data).values[:, axis]
             low, high = (_quantile(posteriors, (1 + side * self.level) / 2)[:, axis] for side in (-1, 1))
-        labels = self.data.labels.index if self.row_labels is None else self.row_labels
-        labels = getattr(labels, "iloc", labels)
-        text = [f"row {row}" if labels is None else _label(labels[int(row)]) for row in rows]
-        return Top(rows, text, raw, self.means[rows, axis], low, high)
+        return Top(rows, [*map(self._label, rows.tolist())], raw, self.means[rows, axis], low, high)
 
+    @property
+    def _labels(self) -> Any:
+        return self.data.labels.index if self.row_labels is None else self.row_labels
 
-def _label(label: Any) -> str:
-    return " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+    def _label(self, row: int) -> str:
+        label = f"row {row}" if (labels := self._labels) is None else getattr(labels, "iloc", labels)[row]
+        return " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+    def one_row(self) -> tuple[str, list[Array]]:
+        """The label of `row`, by default the top one; and its raw values, means, and intervals' ends."""
+        wanted, count = self.leaders.rows[0] if self.row is None else self.row, len(self.data.rows)
+        labels = [] if self._labels is None or self.row is None else list(self._labels)
+        if wanted in labels:
+            wanted = labels.index(wanted)
+        elif not isinstance(wanted, int | np.integer) or not 0 <= wanted < count:
+            raise InputError(
+                f"There is no row {wanted!r}. Give its label, or its number from 0 to {count - 1:,}."
+            )
+        one = self._posteriors(np.array([wanted]))
+        ends = [_quantile(one, (1 + side * self.level) / 2)[0] for side in (-1, 1)]
+        return self._label(int(wanted)), [self._estimates(one.data).values[0], self.means[wanted], *ends]
 
 
 def draws(posteriors: UnderPrior, count: int, rng: np.random.Generator) -> Array:

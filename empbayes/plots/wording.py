@@ -8,9 +8,9 @@ from empbayes._base.arrays import Array
 from empbayes.fitting import Fit
 from empbayes.kernels.units import Units
 from empbayes.plots.view import View
-from empbayes.priors import ConditionalPrior, DiscretePrior
+from empbayes.priors import ConditionalPrior, DiscretePrior, PatternPrior
 
-SIGNS_UP_TO = 5  # coordinates; beyond it the sign figures take longer than the whole fit
+SIGNS_UP_TO = 5  # coordinates; beyond it a null prior for each takes longer than the whole fit
 
 CAPTIONS = {
     "data": "Grey is the data. Blue is what the fitted model expects, so the two should agree.",
@@ -18,6 +18,8 @@ CAPTIONS = {
     "shrinkage": "Each row before and after. Noisy rows move furthest, toward where true values are common.",
     "intervals": "The most extreme rows. A dot is the best estimate, and its line the likely range.",
     "convergence": "How far the fit was from the best possible. It should end below the dashed line.",
+    "sharing": "Of the effects that are called in either of two columns, the share that are alike in both.",
+    "row": "The top row in every column. Each estimate borrows from the row's other columns.",
     "check": (
         "If the stated errors are right, the dots follow the dashed line on the left, and lie in the "
         "grey bars on the right. A flatter line, or dots that fall to the right, mean errors that are "
@@ -40,7 +42,8 @@ def number(value: float, detail: float = 0) -> str:
 
 
 def has_signs(view: View) -> bool:
-    return view.null is not None and view.dimension <= SIGNS_UP_TO
+    is_quick = view.posterior is not None and isinstance(view.posterior.prior, PatternPrior)
+    return view.null is not None and (is_quick or view.dimension <= SIGNS_UP_TO)
 
 
 def findings(view: View) -> list[str]:

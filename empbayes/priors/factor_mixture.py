@@ -15,6 +15,7 @@ from empbayes.kernels.gaussian import Convolution, convolved, pair_cost
 from empbayes.numerics import Link, RowMixtures, RowPosteriors, log_sum
 from empbayes.priors.base import Prior
 from empbayes.priors.discrete import DiscretePrior
+from empbayes.priors.normal_mixture import NormalMixturePrior
 from empbayes.priors.parameters import MixtureParameters
 
 NUMBERS_AT_ONCE = 1 << 19
@@ -31,6 +32,10 @@ class FactorNormal(NamedTuple):
     def diagonal(cls, mean: Array, variances: Array) -> FactorNormal:
         return cls(mean, variances, np.zeros((len(mean), 0)))
 
+    def stretched(self, scale: Array | float) -> FactorNormal:
+        """About its mean, by a number or one for each coordinate."""
+        return FactorNormal(self.mean, self.variances * scale**2, (self.factors.T * scale).T)
+
     @property
     def cov(self) -> Array:
         return np.asarray(np.diag(self.variances) + self.factors @ self.factors.T)
@@ -40,9 +45,10 @@ class FactorNormal(NamedTuple):
 
 
 class FactorMixturePrior(Prior):
-    """Component k is N(means[k], diag(variances[k]) + factors[k] factors[k]ᵀ). It takes normal noise.
+    """Component k is N(means[k], diag(variances[k]) + factors[k] factors[k]ᵀ).
 
-    `means` and `variances` are (K, d), and `factors` is (K, d, r), with any columns of zeros last.
+    `means` and `variances` are (K, d), and `factors` is (K, d, r), with any columns of zeros last. It takes
+    normal or Student's t noise.
     """
 
     is_location = True
@@ -75,6 +81,11 @@ class FactorMixturePrior(Prior):
         for padded, normal in zip(factors, normals, strict=True):
             padded[:, : normal.factors.shape[1]] = normal.factors
         return cls(weights, [n.mean for n in normals], [n.variances for n in normals], factors, kernel)
+
+    @property
+    def normals(self) -> list[FactorNormal]:
+        parts = zip(self.means, self.variances, self.factors, self.ranks, strict=True)
+        return [FactorNormal(mean, variances, factors[:, :rank]) for mean, variances, factors, rank in parts]
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -109,23 +120,30 @@ class FactorMixturePrior(Prior):
         return torch.cat(by_piece, dim=1)[places]
 
     def log_marginal(self, likelihood: Likelihood) -> Tensor:
-        return log_sum(self.log_terms(_normal(likelihood)))
+        return log_sum(self.log_terms(normal_form(likelihood)))
 
     def numbers_per_row(self, kernel: Kernel) -> int:
         return self.means.size
 
     def update(self, likelihood: Likelihood) -> RowPosteriors:
-        return FactorPosteriors(self, _normal(likelihood))
+        return FactorPosteriors(self, normal_form(likelihood))
+
+    def coordinate(self, axis: int) -> NormalMixturePrior:
+        """The marginal of one coordinate."""
+        variances = self.variances[:, axis] + (self.factors[:, axis] ** 2).sum(axis=1)
+        return NormalMixturePrior(self.weights, self.means[:, axis], variances)
 
     def __repr__(self) -> str:
         return f"FactorMixturePrior({len(self)} normals in {self.shape[0]} dimensions)"
 
 
-def _normal(likelihood: Likelihood) -> NormalLikelihood:
-    """Require normal noise, in float64: wide factors beside small variances need more than float32."""
-    if not isinstance(likelihood, NormalLikelihood):
-        raise InputError('This prior needs normal noise. For other kernels use prior="product".')
-    return likelihood.double()
+def normal_form(likelihood: Likelihood) -> NormalLikelihood:
+    """In float64: wide factors beside small variances need more than float32."""
+    if (normal := likelihood.as_normal()) is None:
+        raise InputError(
+            'This prior needs normal or Student\'s t noise. For other kernels use prior="product".'
+        )
+    return normal.double()
 
 
 class FactorPosteriors(RowPosteriors):
@@ -137,7 +155,7 @@ class FactorPosteriors(RowPosteriors):
         """Each component's posterior chance, (K, n), and its means and variances, (K, n, d)."""
         prior, table = self._prior, self._table
         terms = table.y.new_empty(len(prior), len(table))
-        means, variances = table.y.new_empty(2, len(prior), *table.y.shape)
+        means, variances = table.y.new_empty(2, len(prior), len(table), table.dimension)
         for some, found in prior.convolutions(table):
             terms[some], means[some] = found.log_marginal, found.means
             variances[some] = found.variances().expand_as(found.means)
@@ -171,7 +189,7 @@ class FactorPosteriors(RowPosteriors):
         return self._flat(0).sides(cuts.reshape(-1, 1)).reshape(*cuts.shape, 3).swapaxes(1, 2)
 
     def quantile(self, level: float) -> Array:
-        return self._flat(1e-9 * min(level, 1 - level)).quantile(level).reshape(self._table.y.shape)
+        return self._flat(1e-9 * min(level, 1 - level)).quantile(level).reshape(len(self._table), -1)
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         table, (chances, means, _) = self._table, self._parts

@@ -15,6 +15,7 @@ from empbayes.kernels import Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.independent import Independent
 from empbayes.kernels.linear_predictor import LinearPredictor
+from empbayes.kernels.projected import PROJECTION, Projected, with_projection
 from empbayes.priors import Prior
 from empbayes.pyro.marginal_distribution import Marginal
 from empbayes.pyro.units import UnitsMarginal
@@ -75,7 +76,7 @@ def marginal(
         raise InputError(f"prior must be a prior, such as fit.prior; got {type(prior).__name__}.")
     if kernel is None and prior.reader is not None:
         raise InputError(
-            "This prior was learned after correcting the rows, by df, an empirical null or implied counts. "
+            "This prior was learned after correcting the rows, as by df, an empirical null or corr. "
             "Do the same: eb.pyro.observe(name, post.prior, **post.corrected(y, se=...))."
         )
     event_shape = event_shape if event_shape is None else tuple(event_shape)
@@ -83,6 +84,11 @@ def marginal(
     if unit is not None and "unit" in as_kernel(kernel or prior.kernel or "normal").column_names():
         columns["unit"], unit = unit, None
     prior = _definite(prior, covariates, columns)
+    if (matrices := columns.get(PROJECTION)) is not None or isinstance(prior.kernel, Projected):
+        kernel = with_projection(as_kernel(kernel or prior.kernel or "normal"), columns)
+        if isinstance(kernel, Projected):
+            event_shape = np.shape(matrices)[-2:-1] if event_shape is None else event_shape
+            column_dims = dict.fromkeys((PROJECTION, "cov", "corr"), 2) | {**(column_dims or {})}
     # A model is run thousands of times, mostly with a prior and a kernel that it has met before.
     known = not prior.requires_grad and prior.rows == 1 and (kernel is None or isinstance(kernel, str))
     kernel, event_shape = (_remembered if known else _paired)(prior, kernel, event_shape)

@@ -14,6 +14,9 @@ from empbayes.denoising.corrections.moderation import Moderation
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.covariates.bands import Bands
 from empbayes.fitting import Fit
+from empbayes.kernels import NormalNoise
+from empbayes.kernels.dataset import MAX_DIMENSION
+from empbayes.kernels.projected import Projected
 from empbayes.numerics import Link
 from empbayes.priors import ConditionalPrior, NormalMixturePrior, Prior, ShiftedPrior
 from empbayes.priors.shifted import Anchor
@@ -49,8 +52,8 @@ def model(model: PosteriorModel) -> bool:
         return False
     if null is None:
         return nulls is None and learned.bands is None
-    scalars = nulls is None or [math.prod(each.shape) for each in nulls] == [1] * dimension
-    return null.shape == (dimension,) and _finite(null) and scalars and (not learned.bands or dimension == 1)
+    shaped = nulls is None or [each.dimension for each in nulls] in ([1] * dimension, [dimension])
+    return null.shape == (dimension,) and _finite(null) and shaped and (not learned.bands or dimension == 1)
 
 
 def prior(prior: Prior) -> bool:
@@ -121,7 +124,13 @@ def _suits(units: UnitModel | None, prior: Prior) -> bool:
 def reader(reader: Reader) -> bool:
     trends, moderation = reader.variance_trends, reader.moderation
     matched = trends is None or len(trends.each) == len(moderation or ())
-    return moderation != () and matched and math.isfinite(reader.slope)
+    corr = np.eye(1) if reader.corr is None else reader.corr
+    square = 0 < len(corr) == corr.shape[1] and _finite(corr)
+    return moderation != () and matched and math.isfinite(reader.slope) and square
+
+
+def projected(kernel: Projected) -> bool:
+    return isinstance(kernel.kernel, NormalNoise) and 0 < kernel.dimension <= MAX_DIMENSION
 
 
 def link(link: Link) -> bool:

@@ -17,6 +17,7 @@ from empbayes.kernels import Kernel
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.independent import Independent
 from empbayes.kernels.linear_predictor import LinearPredictor
+from empbayes.kernels.projected import Projected
 from empbayes.kernels.units import Units
 from empbayes.registry.options import options_of
 
@@ -56,7 +57,7 @@ class Kernels:
         """The record that represents a kernel in the file."""
         if isinstance(kernel, Units):  # it holds the rows
             return self.described(kernel.kernel)
-        if type(kernel) in (Independent, ScaledCounts, MovingErrors, LinearPredictor):
+        if type(kernel) in (Independent, ScaledCounts, MovingErrors, LinearPredictor, Projected):
             return kernel
         if (named := _named(kernel)) is not None:
             return named

@@ -16,6 +16,7 @@ ADDED: dict[int, dict[str, dict[str, Any]]] = {
         "reader": {"variance_trends": None, "slope": 0},
     },
     3: {"model": {"unit_model": None}, "fit": {"unit_model": None}, "effects": {"ends": [0, 2]}},
+    4: {"reader": {"corr": None}},
 }
 
 

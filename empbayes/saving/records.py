@@ -26,12 +26,14 @@ from empbayes.fitting.result import Fit, Outline
 from empbayes.kernels.dataset import MAX_DIMENSION, Layout
 from empbayes.kernels.independent import Independent
 from empbayes.kernels.linear_predictor import LinearPredictor
+from empbayes.kernels.projected import Projected
 from empbayes.numerics import Box, Link
 from empbayes.priors import (
     ConditionalPrior,
     DiscretePrior,
     FactorMixturePrior,
     NormalMixturePrior,
+    PatternPrior,
     Prior,
     ProductPrior,
     ShiftedPrior,
@@ -180,6 +182,10 @@ RECORDS = {
     "factor_mixture": _prior(
         FactorMixturePrior, "weights: vector, means: matrix, variances: matrix, factors: array"
     ),
+    "patterns": _prior(
+        PatternPrior,
+        "weights: vector, means: matrix, variances: matrix, factors: array, names: [text], zeros: array?",
+    ),
     "product": _prior(ProductPrior, "parts: [prior]"),
     "shifted": _prior(
         ShiftedPrior,
@@ -220,7 +226,7 @@ RECORDS = {
     "reader": _record(
         Reader,
         "kernel: kernel, moderation: [moderation]?, empirical_null: empirical_null?, origin: origin?, "
-        "counts: implied_counts?, variance_trends: trends?, slope: number",
+        "counts: implied_counts?, variance_trends: trends?, slope: number, corr: matrix?",
         checks.reader,
     ),
     "moderation": _record(
@@ -240,6 +246,7 @@ RECORDS = {
     "independent": _record(Independent, "parts: [kernel]", lambda kernel: kernel.parts),
     "scaled_counts": _record(ScaledCounts, "top: number, vagueness: number", checks.scaled_counts),
     "moving_errors": _record(MovingErrors, ""),
+    "projected": _record(Projected, "kernel: kernel, dimension: count", checks.projected),
     "linear_predictor": _record(
         LinearPredictor,
         "kernel: kernel, dimension: count",
@@ -247,7 +254,7 @@ RECORDS = {
     ),
 }
 
-_PRIORS = ("discrete", "normal_mixture", "factor_mixture", "product", "shifted", "conditional")
+_PRIORS = ("discrete", "normal_mixture", "factor_mixture", "patterns", "product", "shifted", "conditional")
 UNIONS = {
     "content": ("fit", "model", *_PRIORS),
     "prior": _PRIORS,
@@ -258,6 +265,7 @@ UNIONS = {
         "scaled_counts",
         "moving_errors",
         "linear_predictor",
+        "projected",
     ),
     "term": ("curve", "levels"),
 }

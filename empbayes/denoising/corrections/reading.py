@@ -9,6 +9,7 @@ import numpy as np
 from empbayes._base.arrays import Array, as_floats, per_row, refuse
 from empbayes._base.errors import InputError
 from empbayes.data.covariates import Covariates
+from empbayes.denoising.corrections.correlation import matched_errors
 from empbayes.denoising.corrections.empirical_null import EmpiricalNull
 from empbayes.denoising.corrections.from_y import Origin, origin
 from empbayes.denoising.corrections.implied_counts import ImpliedCounts
@@ -31,6 +32,7 @@ class Reader:
     counts: ImpliedCounts | None = None  # if the rows are read as the counts that they imply
     variance_trends: Trends | None = None  # the log of the typical error, if it follows the covariates
     slope: float = 0.0  # of log se in y, if the errors move with each row's own noise
+    corr: Array | None = None  # of the noise, if it was learned
 
     @classmethod
     def learn(
@@ -127,7 +129,9 @@ class Reader:
 
     @property
     def corrects(self) -> bool:
-        return bool(self.moderation or self.empirical_null or self.counts or self.slope)
+        return bool(
+            self.moderation or self.empirical_null or self.counts or self.slope or self.corr is not None
+        )
 
     def read(self, y: Any, weights: Any, columns: Mapping[str, Any], keywords: Iterable[str] = ()) -> Dataset:
         if self.corrects:
@@ -137,7 +141,7 @@ class Reader:
             return replace(
                 data,
                 labels=given.labels,
-                given=data.given - {"skew"} - ({"df"} if self.moderation is None else set()),
+                given=data.given - {"skew", "df"} | ({"df"} if self.moderation else set()),
                 covariates=given.covariates,
             )
         noise = {name: values for name, values in columns.items() if name != "covariates"}
@@ -156,6 +160,8 @@ class Reader:
             raise InputError("These rows need df, as the fitted rows had.")
         if self.counts is not None and {n for n, v in columns.items() if v is not None} != {"se"}:
             raise InputError("These rows need se alone, as the fitted rows had: it is computed from y.")
+        if self.corr is not None and {"cov", "corr"} & {n for n, v in columns.items() if v is not None}:
+            raise InputError("These rows take se alone: the correlation of their noise has been learned.")
         data, values, se, df = _plain(self.kernel, y, weights, columns, keywords)
         data, kernel, noise = replace(data, covariates=_covariates(covariates, data)), self.kernel, {}
         if self.counts is not None:
@@ -168,10 +174,11 @@ class Reader:
             values, se = self.empirical_null.applied(values, se)
         if self.slope:
             kernel, noise = MovingErrors(), {"df": df, "skew": np.nan_to_num(self.slope * se).clip(-1, 1)}
+        if (corr := columns.get("corr") if self.corr is None else self.corr) is not None:
+            kernel, se, noise = self.kernel, matched_errors(values, se, df) if noise else se, {}
         arrays = {"y": values, "se": se, **noise}
-        return data, {"kernel": kernel} | {
-            name: part.reshape(-1, *data.theta_shape) for name, part in arrays.items()
-        }
+        found = {"kernel": kernel} | {n: part.reshape(-1, *data.theta_shape) for n, part in arrays.items()}
+        return data, found if corr is None else found | {"corr": corr}
 
 
 def _could_be_counts(data: Dataset, top: float) -> bool:
@@ -190,8 +197,11 @@ def _plain(
     """The checked rows, and their y, se and df as (rows, d)."""
     noise = {name: values for name, values in columns.items() if name != "df" and values is not None}
     data = Dataset.check(kernel, y, weights, noise, keywords)
-    if set(noise) != {"se"} or not isinstance(kernel, NormalNoise):
-        raise InputError('df and null="empirical" take the normal kernel with se, and neither cov nor corr.')
+    if noise.keys() - {"corr"} != {"se"} or not isinstance(kernel, NormalNoise):
+        raise InputError(
+            'df, null="empirical" and corr="estimate" take the normal kernel with se, and neither cov nor a '
+            "projection."
+        )
     data.labels.check_order("df", columns.get("df"))
     values, se = as_floats("y", y), as_floats("se", noise["se"])
     df = as_floats("df", np.inf if columns.get("df") is None else columns["df"])

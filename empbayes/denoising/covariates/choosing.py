@@ -60,7 +60,7 @@ class SideInformation:
             )[0].best
 
     def effects(self) -> Effects:
-        names = self._data.kernel.theta_names or self._data.labels.columns or range(len(self._coordinates))
+        names = self._data.theta_names or range(len(self._coordinates))
         return effects_of(self._coordinates, list(names) if self._data.theta_shape else None)
 
     def prior(self, family: PriorFamily, plain: Prior) -> tuple[Conditioned | None, tuple[Score, ...]]:

@@ -98,12 +98,13 @@ def fit_normal(
 
 def widened(table: NormalLikelihood, normal: FactorNormal, spread: Array) -> FactorNormal:
     """Widen a normal by the leave-one-out uncertainty of its mean, whose prior has the sd `spread`."""
-    rows = (table.weights @ table.seen.expand_as(table.y)).cpu().numpy()
+    seen = table.seen if table.projection is None else table.y.new_ones(1, table.dimension)
+    rows = (table.weights @ seen.expand(len(table), -1)).cpu().numpy()
     left = np.sqrt(np.maximum(1 - 1 / (rows + 1e-300), 0))
     information = summed(table, FactorNormal.diagonal(normal.mean, normal.variances)).information
     of_mean = information * left * left[:, None] + np.diag(spread**-2.0)
     factors = normal.factors * np.sqrt(1 + 1 / max(table.count - 1, 1))
-    if table.covs is None:
+    if table.is_diagonal:
         return FactorNormal(normal.mean, normal.variances + 1 / of_mean.diagonal(), factors)
     unsure = _definite(inverted(torch.from_numpy(of_mean))[0].numpy(), of_mean.diagonal() ** -0.5)
     return FactorNormal(normal.mean, normal.variances, np.hstack([factors, np.linalg.cholesky(unsure)]))

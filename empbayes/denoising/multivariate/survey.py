@@ -10,12 +10,14 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
+from empbayes.data import Rows
 from empbayes.denoising.multivariate.covariance import Form
 from empbayes.denoising.multivariate.normal_fit import fit_normal, widened
 from empbayes.denoising.survey import Survey
 from empbayes.kernels import NormalLikelihood
-from empbayes.kernels.capabilities import is_conjugate
+from empbayes.kernels.general import likelihood_of
 from empbayes.priors import FactorMixturePrior, FactorNormal
+from empbayes.priors.factor_mixture import normal_form
 
 MOST_NUMBERS = 2_000_000  # the most rows × coordinates to learn from
 MOST_SEARCHED = 4000  # the most rows used to choose the number of groups
@@ -24,8 +26,11 @@ OUTLYING = 10.0  # a row this many spreads from the centre would set a normal's 
 
 
 def has_normal_vectors(survey: Survey) -> bool:
-    """Whether theta is an unbounded vector under normal noise."""
-    return survey.dimension > 1 and is_conjugate(survey.problem.kernel, survey.link)
+    """Whether theta is an unbounded vector under normal or Student's t noise."""
+    problem = survey.problem
+    if survey.dimension == 1 or not survey.link.is_identity:
+        return False
+    return likelihood_of(problem.kernel, problem.rows.take(slice(1)), problem.device).as_normal() is not None
 
 
 def branch_shares(table: NormalLikelihood, tree: Array, count: int) -> Tensor:
@@ -37,28 +42,40 @@ def branch_shares(table: NormalLikelihood, tree: Array, count: int) -> Tensor:
 class VectorSurvey:
     def __init__(self, survey: Survey) -> None:
         if not has_normal_vectors(survey):
-            raise InputError('This prior needs normal noise and no bounds. Try prior="auto".')
-        self.survey, problem = survey, survey.problem
-        rows = survey.at_most(MOST_NUMBERS // survey.dimension)
-        self.whole = NormalLikelihood.of(problem.kernel, rows, problem.device)
-        self.whole = self.whole.take(self.whole.tensor(problem.rng.permutation(len(rows))))
+            raise InputError(
+                'This prior needs normal or Student\'s t noise, and no bounds. Try prior="auto".'
+            )
+        self.survey, self._most = survey, MOST_NUMBERS // survey.dimension
+
+    def likelihood(self, rows: Rows) -> NormalLikelihood:
+        return normal_form(likelihood_of(self.survey.problem.kernel, rows, self.survey.problem.device))
+
+    def sample(self, count: int | None = None) -> NormalLikelihood:
+        """At most so many rows, which keep the telling ones and weigh as much as all the rows do."""
+        count, rows = min(count or self._most, self._most), self.survey.problem.rows
+        return self.likelihood(rows if len(rows) <= count else self.survey.telling.sample(count))
 
     @classmethod
     def of(cls, survey: Survey) -> VectorSurvey:
         vectors: VectorSurvey = survey.remembered(cls, lambda: cls(survey))
         return vectors
 
+    def trimmed(self, count: int) -> NormalLikelihood:
+        """At most so many rows with normal errors, without up to 1% that would set a normal's scale."""
+        rows, (centre, spread, _) = self.survey.at_most(min(count, self._most)), self.survey.scales
+        far = (np.abs(rows.centres - centre) / np.hypot(spread, rows.widths)).max(axis=1)
+        order = np.argsort(-far)
+        share = np.searchsorted(rows.weights[order].cumsum(), 0.01 * rows.weights.sum())
+        limit = max(OUTLYING, far[order[min(share + 1, len(far) - 1)]])
+        return self.likelihood(rows.take(far <= limit)).without_df()
+
     @cached_property
     def table(self) -> NormalLikelihood:
-        """The rows in random order, without up to 1% that are so far out as to set a normal's scale."""
-        table, (centre, spread, _) = self.whole, map(self.whole.tensor, self.survey.scales)
-        far = (table.seen * (table.y - centre).abs() / (spread**2 + table.variances).sqrt()).amax(dim=1)
-        limit = max(OUTLYING, float(far.sort().values[max(len(far) - 2 - len(far) // 100, 0)]))
-        return table.take(far <= limit)
+        return self.trimmed(self._most)
 
     @cached_property
     def searched(self) -> NormalLikelihood:
-        return self.table.take(slice(MOST_SEARCHED))
+        return self.trimmed(MOST_SEARCHED)
 
     def normal(self, form: Form) -> FactorNormal:
         def fit() -> FactorNormal:
@@ -73,7 +90,7 @@ class VectorSurvey:
     @cached_property
     def _tree(self) -> tuple[NormalLikelihood, Array]:
         """Ward's tree of the rows, after a normal prior has denoised them and filled missing values."""
-        table, normal = self.table.take(slice(MOST_LINKED)), self.normal("factors")
+        table, normal = self.trimmed(MOST_LINKED), self.normal("factors")
         points = normal.convolution(table).means[0].cpu().numpy()
         return table, ward((points - normal.mean) / np.sqrt(self.survey.scales[2] ** 2 + normal.variances))
 
@@ -97,8 +114,12 @@ class VectorSurvey:
         shares = FactorMixturePrior.of(sizes, normals).log_terms(self.table).softmax(dim=0)
         return self.prior(sizes, [self.widened(*pair) for pair in zip(normals, shares, strict=True)])
 
-    def prior(self, weights: Array, normals: Sequence[FactorNormal]) -> FactorMixturePrior:
-        faint, centre, spreads = self.survey.defensive_components
+    def prior(
+        self, weights: Array, normals: Sequence[FactorNormal], centre: Array | None = None
+    ) -> FactorMixturePrior:
+        """With the defensive components, which are about the rows' own centre unless another is given."""
+        faint, middle, spreads = self.survey.defensive_components
+        centre = middle if centre is None else centre
         defensive_components = [FactorNormal.diagonal(centre, spread**2) for spread in spreads]
         weights = np.append(weights / weights.sum(), faint)
         return FactorMixturePrior.of(weights, [*normals, *defensive_components], self.survey.problem.kernel)

@@ -1,6 +1,7 @@
 """Heavy-tailed noise: (y − theta) / se has Student's t distribution on `df` degrees of freedom."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -29,6 +30,9 @@ class StudentT(LocationKernel):
         weight = (df + 1) / torch.addcmul(df * se**2, residual, residual)
         first = residual * weight
         return first, torch.addcmul(-weight, first, first * (2 / (df + 1)))
+
+    def student_noise[T](self, columns: Mapping[str, T]) -> tuple[T, T]:
+        return columns["se"], columns["df"]
 
     def check_values(self, y: Array, se: Array, df: Array) -> None:
         check_se(se)

@@ -4,12 +4,12 @@ import numpy as np
 
 import empbayes as eb
 from empbayes.denoising import (
-    MOST_FREE_COORDINATES,
     Form,
     VectorSurvey,
     averaged,
     has_normal_vectors,
     one_normal,
+    takes_free_mixtures,
     toward_common,
 )
 from empbayes_plugins.priors.structured import Structured
@@ -25,7 +25,7 @@ class NormalFamily(eb.PriorFamily):
     is_one_normal = True
 
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
-        if survey.dimension > MOST_FREE_COORDINATES and has_normal_vectors(survey):
+        if not takes_free_mixtures(survey) and has_normal_vectors(survey):
             return _one(VectorSurvey.of(survey), "full"), "one normal with a full covariance"
         return averaged(survey, [one_normal(survey)])[0], "one normal"
 

@@ -5,7 +5,7 @@ import torch
 
 import empbayes as eb
 from empbayes.denoising import MOST_FREE_COORDINATES, MOST_ROWS, VectorSurvey, blended, fit_mixtures
-from empbayes.kernels import inverted, pair_cost, times
+from empbayes.kernels import as_kernel, inverted, pair_cost, times
 from empbayes.numerics import Box
 from empbayes.priors import FactorNormal
 from empbayes.registry import check_count
@@ -44,14 +44,14 @@ class Subspace(Structured):
 
 def _within(vectors: VectorSurvey, directions: eb.Array, outside: FactorNormal) -> eb.Survey:
     """Each row's estimate of its place in the subspace, and that estimate's covariance."""
-    table, count = vectors.table.take(slice(MOST_ROWS)), directions.shape[1]
+    table, count = vectors.trimmed(MOST_ROWS), directions.shape[1]
     basis, places, covs = table.tensor(directions), [], []
     for piece in table.pieces(pair_cost(table, count + outside.factors.shape[1])):
         convolution = outside.convolution(piece)
         cov = inverted(convolution.along(basis) + 1e-4 * table.tensor(np.eye(count)))[0]
         places.append(times(cov, convolution.score[0] @ basis))
         covs.append(cov.expand(len(piece), -1, -1))
-    kernel = vectors.survey.problem.kernel
+    kernel = as_kernel("normal")
     rows = kernel.check(torch.cat(places).cpu().numpy(), {"cov": torch.cat(covs).cpu().numpy()})
     rows = eb.Rows(rows.y, rows.columns, table.weights.cpu().numpy())
     return vectors.survey.another(kernel, rows, Box.check(None, count), (count,), None)
