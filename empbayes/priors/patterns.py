@@ -1,8 +1,8 @@
 """A mixture of named patterns of effects about a null, in which single effects may also be exactly null.
 
 A pattern that fits most of a row can be wrong about one condition in it, where there is no effect at all. So
-for sign figures each value is judged against four forms of the normal that the rest of its row predicts for
-it: that normal, two that have its mean and variance but put part of their mass on the null, and the null.
+for sign figures each value is judged against three forms of the normal that the rest of its row predicts for
+it: that normal, one that has its mean and variance but puts part of its mass on the null, and the null.
 """
 
 import math
@@ -21,15 +21,15 @@ from empbayes.numerics import RowPosteriors
 from empbayes.priors.factor_mixture import FactorMixturePrior, FactorPosteriors, normal_form
 
 NO_EFFECT, OUTLIERS = "null", "outliers"
-SPARSE = 0.5, 0.85  # of the most mass that can be on the null, at a given mean and variance
-FORMS = len(SPARSE) + 2
+SPARSE = 0.85  # of the most mass that can be on the null, at a given mean and variance
+FORMS = 3
 LOG_LIMIT = 600.0
 
 
 class PatternPrior(FactorMixturePrior):
     """A `FactorMixturePrior` whose components share one mean, the null, and have `names`.
 
-    `zeros`, (K, d, 4), has the chances of the four forms. They count in sign and null figures alone.
+    `zeros`, (K, d, 3), has the chances of the three forms. They count in sign and null figures alone.
     """
 
     def __init__(
@@ -77,19 +77,19 @@ def _are_chances(values: Array, shape: tuple[int, ...]) -> bool:
 
 
 class Forms(NamedTuple):
-    """For K components and n rows. Lists have the normal first and then its sparse forms, each (K, n, d)."""
+    """For K components and n rows. Likelihoods are of each value, over that under the normal: (K, n, d)."""
 
     log_marginal: Tensor  # (K, n), with the components' weights
-    at_null: Tensor  # the value's likelihood at the null, over that under the normal
-    null_shares: list[Tensor]
-    off_null: list[Tensor]  # the likelihood of the rest of the form, on the same scale and times its share
-    means: list[Tensor]  # of the posterior off the null, from the null
-    variances: list[Tensor]
+    at_null: Tensor  # the likelihood there
+    null_share: Tensor  # of the sparse form
+    off_null: Tensor  # the likelihood of the rest of that form, times its share
+    normal: tuple[Tensor, Tensor]  # the posterior's means, from the null, and its variances
+    sparse: tuple[Tensor, Tensor]  # the same, off the null
 
     def ratios(self) -> Tensor:
-        """(4, K, n, d): each form's likelihood."""
-        pairs = zip(self.null_shares, self.off_null, strict=True)
-        return torch.stack([*(share * self.at_null + rest for share, rest in pairs), self.at_null])
+        """(3, K, n, d): each form's likelihood."""
+        sparse = torch.addcmul(self.off_null, self.null_share, self.at_null)
+        return torch.stack([torch.ones_like(sparse), sparse, self.at_null])
 
 
 def _forms(table: NormalLikelihood, found: Convolution, null: Tensor) -> Forms:
@@ -108,20 +108,13 @@ def _forms(table: NormalLikelihood, found: Convolution, null: Tensor) -> Forms:
     # What the rest of the row says of this true value. With no y of its own, that is the posterior.
     centre, spread = (y - residual).where(seen, means), (total - noise).clamp(min=0).where(seen, variances)
     square = spread + centre.square()
-    most = spread / (square + 1e-300)
-    one = torch.ones_like(at_null)
-    forms = Forms(found.log_marginal, at_null, [0 * one], [one], [means], [variances])
-    for sparse in SPARSE:
-        share = sparse * most
-        mean = centre / (1 - share)
-        variance = (square / (1 - share) - mean.square()).clamp_(min=0)
-        lag, both = y - mean, variance + noise
-        gain = variance / both * seen
-        forms.null_shares.append(share)
-        forms.off_null.append((1 - share) * ratio(-(lag.square() / both + both.log()) / 2))
-        forms.means.append(torch.addcmul(mean, gain, lag))
-        forms.variances.append((1 - gain) * variance)
-    return forms
+    share = SPARSE * spread / (square + 1e-300)
+    mean = centre / (1 - share)
+    variance = (square / (1 - share) - mean.square()).clamp_(min=0)
+    lag, both = y - mean, variance + noise
+    off_null, gain = (1 - share) * ratio(-(lag.square() / both + both.log()) / 2), variance / both * seen
+    sparse = torch.addcmul(mean, gain, lag), (1 - gain) * variance
+    return Forms(found.log_marginal, at_null, share, off_null, (means, variances), sparse)
 
 
 class _WithZeros(FactorPosteriors):
@@ -136,11 +129,11 @@ class _WithZeros(FactorPosteriors):
             before, top = top, top.maximum(forms.log_marginal.amax(dim=0)[:, None])
             sums *= (before - top).exp()
             weights = (forms.log_marginal[:, :, None] - top).clamp_(min=-LOG_LIMIT - 100).exp_()
-            *chances, on_null = table.tensor(prior.zeros[some]).movedim(2, 0)[:, :, None]
-            for chance, share, rest, mean, variance in zip(chances, *forms[2:], strict=True):
-                on_null = on_null + chance * share
-                z, mass = (mean - at) * (2 * variance + 1e-300).rsqrt(), weights * chance * rest / 2
-                sums[0] += (z.erfc() * mass).sum(dim=0)
-                sums[2] += (z.neg_().erfc_() * mass).sum(dim=0)
-            sums += (weights * on_null * forms.at_null).sum(dim=0) * torch.stack([at > 0, at == 0, at < 0])
+            normal, sparse, null = table.tensor(prior.zeros[some]).movedim(2, 0)[:, :, None]
+            for mass, (mean, variance) in (normal, forms.normal), (sparse * forms.off_null, forms.sparse):
+                z, half = (mean - at) * (2 * variance + 1e-300).rsqrt(), weights / 2 * mass
+                sums[0] += (z.erfc() * half).sum(dim=0)
+                sums[2] += (z.neg_().erfc_() * half).sum(dim=0)
+            on_null = (weights * (null + sparse * forms.null_share) * forms.at_null).sum(dim=0)
+            sums += on_null * torch.stack([at > 0, at == 0, at < 0])
         return (sums / sums.sum(dim=0)).transpose(0, 1).cpu().numpy()

@@ -118,6 +118,17 @@ def repeated(rng, n):
     return {"y": rng.normal(2 * rng.normal(size=1 + n // 5)[unit]), "unit": unit}
 
 
+def conditions(rng, n):
+    theta = 3 * rng.normal(size=(n, 1)) * (rng.random((n, 1)) < 0.3)
+    return {"y": theta + 0.6 * rng.normal(size=(n, 1)) + 0.8 * rng.normal(size=(n, 3)), "se": np.ones((n, 3))}
+
+
+def projected(rng, n):
+    matrices = rng.normal(size=(n, 1, 2))
+    y = np.matvec(matrices, rng.normal(3, 2, (n, 2))) + rng.normal(size=(n, 1))
+    return {"y": y, "se": np.ones((n, 1)), "projection": matrices}
+
+
 def truncated(name):
     return {"kernel": {"name": name, "truncated": True}}
 
@@ -170,6 +181,8 @@ CASES = {
     "formula": (eb.denoise, visits, {"y": "y ~ scale(x) + arm + (1 | unit)", "kernel": "poisson", **NORMAL}),
     "formula_fit": (eb.fit, visits, {"y": "y ~ arm + (x | unit)"}),
     "units": (eb.denoise, repeated, NORMAL),
+    "conditions": (eb.denoise, conditions, {"corr": "estimate", "prior": "patterns"}),
+    "projected": (eb.denoise, projected, NORMAL),
     "given_share": (given_share, stepped, {}),
     "given": (given, linked, {"use_noise": True, "null": None, **NORMAL}),
     "prior_alone": (prior, estimated, {"null": None, **NORMAL}),

@@ -1,7 +1,7 @@
 """The cautious joint prior behind the sign and null figures of several conditions.
 
 It is a mixture of patterns with the share of rows that have no effect pushed up. Each pattern and condition
-then gets chances for the four forms of `PatternPrior`, by EM on each value's likelihood given the rest of its
+then gets chances for the three forms of `PatternPrior`, by EM on each value's likelihood given the rest of its
 row. EM starts at the null and stops early, so an effect that the rows do not clearly show stays null.
 """
 
@@ -19,10 +19,9 @@ from empbayes.priors.patterns import FORMS, OUTLIERS
 
 MOST_VALUES = 60_000  # rows × conditions, though never under `FEWEST_ROWS`
 FEWEST_ROWS = 1000
-STEPS = 60
-START = 0.05, 0.05, 0.2, 0.7
-PSEUDO_COUNTS = 0.0, 0.0, 0.0, 1.0
-PUSH = 1.0
+STEPS = 50  # at 300, effects in blocks get 14% false signs at a nominal 10%
+START = 0.05, 0.25, 0.7  # the forms' chances: the normal, its sparse form, and the null
+PSEUDO_COUNTS = 0.0, 0.0, 1.0  # for each pattern and condition, so that one with few rows stays in doubt
 
 
 def cautious_patterns(vectors: VectorSurvey, main: Prior) -> PatternPrior:
@@ -30,7 +29,7 @@ def cautious_patterns(vectors: VectorSurvey, main: Prior) -> PatternPrior:
     prior = main if isinstance(main, PatternPrior) else fit_patterns(vectors)
     count = len(prior) - prior.names.count(OUTLIERS)
     table = vectors.sample(max(MOST_VALUES // prior.dimension, FEWEST_ROWS))
-    pseudo_count = PUSH * null_pseudo_count(table.count)
+    pseudo_count = null_pseudo_count(table.count)
     prior = with_weights(vectors, prior.normals[:count], list(prior.names[:count]), pseudo_count)
     names, groups = np.unique(prior.names, return_inverse=True)
     variances = prior.variances + (prior.factors**2).sum(axis=2)
@@ -45,7 +44,7 @@ def cautious_patterns(vectors: VectorSurvey, main: Prior) -> PatternPrior:
 
 
 def _likelihoods(prior: PatternPrior, table: NormalLikelihood, groups: Array) -> Tensor:
-    """(d, n, patterns × 4), each row on a scale of its own."""
+    """(d, n, patterns × 3), each row on a scale of its own."""
     top = prior.log_terms(table).amax(dim=0)
     sums = top.new_zeros(FORMS, groups.max() + 1, len(table), prior.dimension)
     for some, forms in prior.forms(table):
