@@ -2,13 +2,16 @@
 
 python -m benchmarks.conditions studies [STUDIES [FIRST_SEED [KIND ...]]]    leave out mashr
 python -m benchmarks.conditions mashr [STUDIES [FIRST_SEED [KIND ...]]]
+python -m benchmarks.conditions correlation [STUDIES [FIRST_SEED]]
 python -m benchmarks.conditions held_out FILE                                z-scores, a column a condition
 """
 
+import itertools
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +116,27 @@ def studies(count=8, first=0, *kinds, peer=False):
         print(f"| {kind}", *(f"{value:.4g}" for value in np.mean(runs, axis=0)), sep=" | ", flush=True)
 
 
+def correlation(count=20, first=0):
+    print(
+        "| Correlation | Real rows | Largest error: mean | Worst | Runs with calls | False signs | Noticed |"
+    )
+    for rho, share in itertools.product((0.3, 0.8), (0, 0.1)):
+        runs = []
+        for seed in range(int(first), int(first) + int(count)):
+            rng = np.random.default_rng([seed, round(10 * rho), round(10 * share)])
+            n, d = rng.integers(3000, 10_000), rng.integers(3, 11)
+            corr = rho + (1 - rho) * np.eye(d)
+            theta = shared(rng, n, d) * rng.uniform(1.2, 3) * (rng.random((n, 1)) < share)
+            y = theta + rng.multivariate_normal(np.zeros(d), corr, n)
+            post = eb.denoise(y, se=1, corr="estimate")
+            noticed = "correlated" in eb.denoise(y, se=1, prior="isotropic").choice
+            calls, false = (post.svalue <= RATE).any(), scored(theta, post.mean, post.lfsr)[1]
+            runs.append([np.abs(post.noise_corr - corr).max(), calls, false, noticed])
+        error, *rest = np.mean(runs, axis=0)
+        cells = rho, share, error, np.max(runs, axis=0)[0], *rest
+        print("|", " | ".join(f"{value:.3g}" for value in cells), "|", flush=True)
+
+
 def held_out(file):
     """The mean log-likelihood of the odd rows, after learning from the even ones."""
     z = pd.read_csv(file).select_dtypes("number").to_numpy()
@@ -128,4 +152,5 @@ def held_out(file):
 
 if __name__ == "__main__":
     job, *arguments = sys.argv[1:]
-    held_out(*arguments) if job == "held_out" else studies(*arguments, peer=job == "mashr")
+    jobs = {"studies": studies, "mashr": partial(studies, peer=True), "correlation": correlation}
+    (jobs | {"held_out": held_out})[job](*arguments)
