@@ -203,6 +203,13 @@ def test_sign_figures_of_a_vector(check):
     check(denoising(**normal(2), prior="normal"))
 
 
+@pytest.mark.parametrize(
+    "noise", [{"df": 9}, {"corr": "estimate"}, {"projection": np.eye(2, 3) + 0.5}], ids=[*"dcp"]
+)
+def test_patterns_under_each_kind_of_noise(check, noise):
+    check(denoising(**normal(2), prior="patterns", **noise))
+
+
 def test_errors_computed_from_counts(check):
     check(denoising(y=COUNTS / SE, se=np.sqrt(COUNTS) / SE, prior="smooth"))
 

@@ -30,6 +30,11 @@ class Telling:
         self.expected: Array = len(z) * np.min(chances, axis=0)
         self.order: Index = np.lexsort([-squares, self.expected])
 
+    @property
+    def outlying(self) -> int:
+        """How many rows lie so far out that chance would give none in 19 tables of 20."""
+        return int((self.expected < 0.05).sum())
+
     def sample(self, count: int) -> Rows:
         """About `count` rows, those that stand out most first. Their weights add up as those of all do."""
         rows, order = self._rows, self.order

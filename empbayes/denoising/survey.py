@@ -29,6 +29,7 @@ from empbayes.solver import Problem
 
 MOST_ROWS = 10_000  # in two dimensions or more; beyond it a smooth prior gains little
 MOST_FOR_ATOMS = 2000  # rows for the rough NPMLE in two dimensions or more; it only supplies starts
+FEWEST_OUTLYING, OUTLYING_WEIGHT = 5, 100  # so many telling rows keep up to this total weight in a sample
 MOST_CELLS = 500  # rows that fill more cells are precise enough to serve as their own prior
 FEW_SEEN = 20  # a coordinate that fewer rows have counts as rare
 FAR, OPEN_SHARE = 30.0, 0.05  # so many spreads out stand for infinity, where such a share of rows matters
@@ -83,7 +84,14 @@ class Survey:
     @cached_property
     def rows(self) -> Rows:
         """On a line, bins that stand for all the rows. Otherwise the rows, or a sample of them."""
-        return self.problem.binned.rows if self.dimension == 1 else self.at_most(MOST_ROWS)
+        if self.dimension == 1:
+            return self.problem.binned.rows
+        rows, total = self.at_most(MOST_ROWS), self.problem.rows.weights.sum()
+        if len(rows) == len(self.problem.rows) or self.telling.outlying < FEWEST_OUTLYING:
+            return rows
+        # Scaled down with the rest, a few telling rows would leave their part of the prior to its own prior.
+        least = min(OUTLYING_WEIGHT / self.telling.outlying, 1) * total
+        return replace(rows, weights=rows.weights * max(least / rows.weights.sum(), 1))
 
     @cached_property
     def telling(self) -> Telling:

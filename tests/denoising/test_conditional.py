@@ -189,7 +189,7 @@ def test_vectors_with_correlated_errors_and_gaps():
     np.testing.assert_allclose(post.prior.given(cov=cov).scale, post.prior.given(se=se, corr=corr).scale)
     assert post.learned.pending
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(post)).lfsr, post.lfsr)
-    assert len(post.learned.settled().nulls) == len(post.null_prior) == 2
+    assert post.learned.settled().nulls == (post.null_prior,)
 
 
 def test_curves_and_groups_come_in_any_container(grouped):

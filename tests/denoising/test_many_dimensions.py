@@ -168,7 +168,7 @@ def test_other_noise_gets_a_product():
     post = eb.denoise(y := rng.poisson(theta), kernel="poisson")
     assert isinstance(post.prior, eb.ProductPrior)
     assert ((post.mean - theta) ** 2).mean() < 0.65 * ((y - theta) ** 2).mean()
-    with pytest.raises(eb.InputError, match="normal noise"):
+    with pytest.raises(eb.InputError, match="normal or Student"):
         eb.denoise(y, kernel="poisson", prior="clusters")
 
 

@@ -5,7 +5,7 @@ import pytest
 from scenarios import KINDS, figures
 
 BY_QUADRATURE = "df", "laplace", "events", "zeros", "skew", "bound", "bounds", "trials"  # slow, so drawn once
-MANY_COORDINATES = ("covariate_and_vectors",)  # their sign figures come from each coordinate alone
+MANY_COORDINATES = ("covariate_and_vectors",)  # their sign figures allow for more nulls than their intervals
 
 
 @pytest.mark.parametrize("name", KINDS)

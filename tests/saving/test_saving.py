@@ -141,7 +141,7 @@ def test_a_loaded_model_checks_new_rows_as_the_posterior_does(path):
     post = eb.denoise(["a", "b"], se=["s", "t"], data=frame, prior="normal")
     model = reloaded(post, path)
     assert b"row-" not in path.read_bytes()
-    assert (model.choice, model.scores, len(model.null_prior)) == (post.choice, post.scores, 2)
+    assert (model.choice, model.scores, model.patterns) == (post.choice, post.scores, post.patterns)
     assert post.choice in repr(model)
     applied = model.apply(["a", "b"], se=["s", "t"], data=frame)
     assert applied.to_frame().equals(post.to_frame())

@@ -1,8 +1,8 @@
 """The cautious joint prior behind the sign and null figures of several conditions.
 
 It is a mixture of patterns with the share of rows that have no effect pushed up. Each pattern and condition
-then gets chances for the three forms of `PatternPrior`, by EM on each value's likelihood given the rest of its
-row. EM starts at the null and stops early, so an effect that the rows do not clearly show stays null.
+then gets chances for the forms of `PatternPrior`, by EM on each value's likelihood given the rest of its row.
+EM starts near the null and stops early, so an effect that the rows do not clearly show stays null.
 """
 
 import numpy as np

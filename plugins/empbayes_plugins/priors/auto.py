@@ -35,7 +35,7 @@ class Auto(eb.PriorFamily):
             return Mixtures(), ()
         families = _families(survey)
         # The rows are in order of how far they stand out, so each fold gets its share of those that do.
-        rows, outlying = survey.telling.sample(MOST_VALIDATED), (survey.telling.expected < 0.05).sum()
+        rows, outlying = survey.telling.sample(MOST_VALIDATED), survey.telling.outlying
         rows = replace(rows, weights=rows.weights * min(1, len(rows) / len(survey.problem.rows)))
 
         @cache
