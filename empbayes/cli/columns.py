@@ -36,6 +36,8 @@ def entries_of(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str
             raise unknown("option", flag, map(flag_of, [*own, *options]), f'With kernel "{name}"')
         if entries is None:
             raise InputError(f"{flag} needs a column or a number.")
+        if column == "corr" and entries == ["estimate"]:
+            raise InputError("--corr estimate is for denoise, whose saved model keeps what it learned.")
         if column in MATRICES:
             given[column] = entries
             continue

@@ -135,17 +135,9 @@ def denoise(
 
     with single_threaded_libraries(threads, device):
         reader = Reader.learn(kernel, y, weights, columns, empirical, KEYWORDS)
-        if (
-            isinstance(family, Prior)
-            and family.reader
-            and (
-                family.reader.counts
-                or family.reader.slope
-                or (estimates_corr and family.reader.corr is not None)
-            )
-            and "se" in columns
-        ):
-            reader = family.reader
+        if isinstance(family, Prior) and (kept := family.reader) and "se" in columns:
+            is_correlated = kept.corr is not None and columns.get("corr") is None
+            reader = kept if kept.counts or kept.slope or is_correlated else reader
         data = read(reader)
         box = data.box(bounds)
         if isinstance(family, Prior):

@@ -22,6 +22,7 @@ from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.signs import Signs
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.projected import Projected
 from empbayes.numerics import Box
 from empbayes.priors import ConditionalPrior, PatternPrior, Prior
 from empbayes.priors.posteriors import Posteriors, UnderPrior
@@ -96,13 +97,18 @@ def read_null(
 ) -> tuple[Array | None, bool]:
     """The value that signs are taken against, if any, and whether theta may equal it exactly."""
     dimension = math.prod(data.theta_shape)
+    is_mixed = isinstance(
+        data.kernel, Projected
+    )  # then no value of y shows one coordinate to be exactly null
     if isinstance(null, str) and null not in ("auto", "empirical"):
         raise unknown("null", null, ["auto", "empirical"], "Give a number, None, or one of")
     if null is None or isinstance(null, str):
         zero = np.zeros(dimension)
         if reader.counts is not None:  # signs as for any estimate with an error, but a count has no null
             return zero, False
-        return (zero, null is not None) if is_location and box.holds(zero[None])[0] else (None, False)
+        if (is_location or is_mixed) and box.holds(zero[None])[0]:
+            return zero, null is not None and not is_mixed
+        return None, False
     value = as_floats("null", null)
     if value.shape not in ((), (dimension,)) or not np.isfinite(value).all():
         raise InputError(
@@ -111,7 +117,7 @@ def read_null(
     value = value * np.ones(dimension)
     if not box.holds(value[None])[0]:
         raise InputError(f"null={null!r} is not a value that theta can take.")
-    return value, True
+    return value, not is_mixed
 
 
 def under(prior: Prior, y: Any, kernel: Any, null: Any, device: Any, columns: dict[str, Any]) -> Posterior:

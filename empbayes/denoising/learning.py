@@ -65,7 +65,7 @@ def learn(
     if forced and precision_column(data.kernel) is None:
         raise InputError("use_noise=True needs a column of precision. Name one in the kernel's `precision`.")
     if request.estimates_corr:
-        reader = _with_correlation(request, reader, data, read, work)
+        reader = _with_correlation(reader, data, read, work)
         data = read(reader)
     # Under df, correlated noise gets errors that grow with y, which a prior must not follow.
     is_matched = reader.moderation is not None and "corr" in data.given
@@ -97,16 +97,15 @@ def learn(
     return learned.posterior(data, *own)
 
 
-def _with_correlation(
-    request: Request, reader: Reader, data: Dataset, read: Callable[[Reader], Dataset], work: Work
-) -> Reader:
+def _with_correlation(reader: Reader, data: Dataset, read: Callable[[Reader], Dataset], work: Work) -> Reader:
     if not isinstance(reader.kernel, NormalNoise) or data.given & {"cov", "projection"}:
         raise InputError('corr="estimate" takes the normal kernel with se, and neither cov nor a projection.')
     if (dimension := math.prod(data.theta_shape)) < 2:
         raise InputError('corr="estimate" needs y with at least two columns.')
     first = first_estimate(weighed(read(replace(reader, corr=np.eye(dimension)))).data)
     data = weighed(read(replace(reader, corr=first))).data
-    with work.survey(data, read_null(request.null, data, request.box, True, reader)[0]) as survey:
+    # Without a null the patterns are about the rows' own centre, so a common mean cannot pass for noise.
+    with work.survey(data, None) as survey:
         return replace(reader, corr=learned_correlation(VectorSurvey.of(survey), first))
 
 

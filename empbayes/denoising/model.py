@@ -100,9 +100,9 @@ class Applicable(Saveable):
             if y is None:
                 raise InputError("apply needs y: the new rows, or their column in data=.")
             y, columns = from_frame(y, columns)
-            posterior = learned.posterior(learned.reader.read(y, None, columns))
-        self.layout.check_like(posterior.layout)
-        return posterior
+            data = learned.reader.read(y, None, columns)
+            self.layout.check_like(data.layout)
+            return learned.posterior(data)
 
     def corrected(self, y: Any, **columns: Any) -> dict[str, Any]:
         """`y`, `kernel` and the columns of some rows, after what was learned about their errors."""

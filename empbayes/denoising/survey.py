@@ -58,7 +58,9 @@ class Survey:
 
     def on(self, rows: Rows) -> Survey:
         """A survey of some of the rows."""
-        return self.another(self.problem.kernel, rows, self.problem.bounds, self.shape, self.null)
+        survey = self.another(self.problem.kernel, rows, self.problem.bounds, self.shape, self.null)
+        survey.names = self.names
+        return survey
 
     def coordinate(self, axis: int) -> Survey:
         """A survey of one coordinate, in the rows that have it."""

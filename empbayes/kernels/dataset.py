@@ -99,7 +99,7 @@ class Dataset:
     def theta_names(self) -> Sequence[Any] | None:
         """The kernel's own, or else those of y's columns if theta has one coordinate for each."""
         columns = self.labels.columns
-        alike = columns and len(columns) == math.prod(self.theta_shape)
+        alike = len(columns or ()) == math.prod(self.theta_shape) and not isinstance(self.kernel, Projected)
         return self.kernel.theta_names or (columns if alike else None)
 
     @property
@@ -132,6 +132,11 @@ class Dataset:
 
     def check_prior_shape(self, shape: tuple[int, ...]) -> None:
         if math.prod(self.theta_shape) != math.prod(shape):
+            if isinstance(self.kernel, Projected):
+                raise InputError(
+                    f"projection has {self.kernel.dimension} column(s), but the prior's theta has "
+                    f"{math.prod(shape)} coordinate(s). It needs a column for each."
+                )
             given, needed = (", ".join(["rows", *map(str, each)]) for each in (self.theta_shape, shape))
             raise InputError(f"y has shape ({given}), but the prior needs shape ({needed}).")
 

@@ -288,7 +288,7 @@ class View:
         labels = [] if self._labels is None or self.row is None else list(self._labels)
         if wanted in labels:
             wanted = labels.index(wanted)
-        elif not isinstance(wanted, int | np.integer) or not 0 <= wanted < count:
+        elif isinstance(wanted, bool) or not isinstance(wanted, int | np.integer) or not 0 <= wanted < count:
             raise InputError(
                 f"There is no row {wanted!r}. Give its label, or its number from 0 to {count - 1:,}."
             )

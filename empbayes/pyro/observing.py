@@ -131,6 +131,12 @@ def observe(name: str, prior: Prior, y: Any, **options: Any) -> Tensor:
     """
     if isinstance(y, Tensor):
         options = {"device": y.device, "dtype": y.dtype if y.is_floating_point() else None} | options
+    if (
+        options.get(PROJECTION) is not None
+        and np.ndim(y) == 1
+        and np.shape(options[PROJECTION])[-2:-1] == (1,)
+    ):
+        options = {"event_shape": ()} | options  # a number for each row
     distribution = marginal(prior, **options)
     is_long = isinstance(distribution, UnitsMarginal)
     for plate in get_plates() if is_long else ():

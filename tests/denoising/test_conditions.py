@@ -99,11 +99,12 @@ def test_the_null_form_is_bayes_rule_with_that_effect_removed():
         np.testing.assert_allclose(lfdr[:, axis], 0.3 * less / (0.3 * less + 0.7 * whole))
 
 
-def test_rescaling_a_column_rescales_its_answers():
-    y, _, rng = study(3, rows=600, columns=4)
+@pytest.mark.parametrize("prior", ["patterns", "factors", "clusters", "deconvolution", "subspace"])
+def test_rescaling_a_column_rescales_its_answers(prior):
+    y, _, rng = study(3, rows=300, columns=4)
     se, unit = rng.lognormal(0, 0.1, y.shape), np.array([1, 1000, 1, 0.01])
-    before, after = (eb.denoise(y * each, se=se * each, prior="patterns") for each in (1, unit))
-    np.testing.assert_allclose(after.mean / unit, before.mean, atol=1e-6)
+    before, after = (eb.denoise(y * each, se=se * each, prior=prior) for each in (1, unit))
+    np.testing.assert_allclose(after.mean / unit, before.mean, atol=1e-4)
     np.testing.assert_allclose(after.lfsr, before.lfsr, atol=1e-4)
 
 
@@ -172,6 +173,14 @@ def test_the_noises_correlation_is_learned(rho, share, tolerance):
     np.testing.assert_allclose(post.noise_corr, rho + (1 - rho) * np.eye(4), atol=tolerance)
     assert calls(post, theta)[1] < 0.12 if share else (post.svalue > 0.1).all()
     np.testing.assert_allclose(post.apply(y[:5], se=1).mean, post.mean[:5], atol=1e-9)
+    np.testing.assert_allclose(eb.denoise(y[:5], se=1, prior=post.prior).mean, post.mean[:5], atol=1e-9)
+
+
+@pytest.mark.parametrize(("share", "shift"), [(0.7, 0), (0, 1)])
+def test_shared_effects_are_not_taken_for_noise(share, shift):
+    y, theta, _ = study(9, rows=2000, columns=4, share=share)
+    post = eb.denoise(y + theta / 2 + shift, se=1, corr="estimate", prior="normal")
+    np.testing.assert_allclose(post.noise_corr, np.eye(4), atol=0.1)
 
 
 def test_correlated_noise_with_df_makes_no_calls_on_nulls():
@@ -185,6 +194,7 @@ def test_the_check_tells_correlated_noise_from_wrong_errors(plain):
     y = study(7, share=0.1, rho=0.4)[0]
     verdicts = [check(View(eb.denoise(y, se=1, prior="normal"))), check(View(plain[0]))]
     verdicts.append(check(View(eb.denoise(plain[1], se=1.5, prior="normal"))))
+    assert "correlated" not in eb.denoise(study(7, 1000, 3, 0)[0], se=np.tile([1, 1, 2], (1000, 1))).choice
     assert [each.verdict for each in verdicts] == ["correlated", "fine", "overstated"]
 
 
@@ -192,6 +202,7 @@ def test_the_check_tells_correlated_noise_from_wrong_errors(plain):
     ("change", "fault"),
     [
         ({"y": np.arange(100.0)}, "two columns"),
+        ({"y": np.add(*study(0, 1000, 4, share=1)[:2])}, "nearly all"),
         ({"y": np.eye(8)}, "at least 80 rows"),
         ({"prior": eb.DiscretePrior([[0, 0]], [1])}, "cannot be given"),
         ({"se": None, "cov": np.eye(2)}, "neither cov"),

@@ -73,6 +73,11 @@ def test_a_direction_that_no_row_sees_is_left_in_doubt():
     np.testing.assert_allclose(post.mean @ matrix.T, plain.mean, atol=0.1)
     assert post.sd[:, 0].max() < 1 < 100 < post.sd[:, 1:].min()
     assert "no row sees 1 direction" in post.choice
+    for more in {"bounds": (-20, 20)}, {"covariates": y[:, 0]}:
+        with pytest.raises(eb.InputError, match="sees 1 direction"):
+            eb.denoise(y, se=1, prior="normal", projection=matrix, **more)
+    with pytest.raises(eb.InputError, match="had projection"):
+        post.apply(y, se=1)
     fit = eb.fit(y, se=1, projection=matrix)
     assert fit.log_likelihood == pytest.approx(eb.fit(y, se=1).log_likelihood, abs=0.01)
     np.testing.assert_allclose(fit.prior.atoms[:, 1], fit.prior.atoms[:, 2], atol=1e-3)

@@ -8,17 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
+from scipy.special import chdtri, ndtr, ndtri, stdtr, stdtrit
 
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes.denoising.multivariate.covariance import toward_common
 from empbayes.kernels import Dense, NormalLikelihood, NormalNoise, pair_cost
-from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.dataset import Dataset, check_coordinates
 from empbayes.priors import FactorMixturePrior
 
 ROWS_A_COORDINATE = 10  # the fewest to learn from; with fewer, the estimate's own error makes false calls
-BULK, TRIMMINGS = 0.6, 6  # the first estimate comes from this share of the rows, chosen anew so many times
+BULK, TRIMMINGS = 0.6, 6  # the first estimate's ellipse holds this share of noise, and is set so many times
 LEAST_EIGENVALUE = 1e-4
 MOST_VALUES, FEWEST_ROWS = 100_000, 100  # to notice a correlation
 SIGMAS, SLACK = 3.3, 0.04  # a scatter counts as small if it is so many errors, and this much, below one
@@ -36,6 +36,7 @@ def z_scores(data: Dataset) -> Array:
 
 def first_estimate(data: Dataset) -> Array:
     """From the rows inside an ellipse of the estimate's own shape, which leaves that shape as it is."""
+    check_coordinates(data.kernel, data.select(data.fitted))
     z, weights = z_scores(data), data.rows.weights[data.fitted]
     seen, corr = ~np.isnan(z), np.eye(z.shape[1])
     if ((seen.T * weights) @ seen).min() < (fewest := ROWS_A_COORDINATE * len(corr)):
@@ -45,9 +46,9 @@ def first_estimate(data: Dataset) -> Array:
         )
     z = np.nan_to_num(z)
     for _ in range(TRIMMINGS):
-        distances = np.vecdot(z @ np.linalg.inv(corr), z) / seen.sum(axis=1)
-        kept = weights * (distances <= np.quantile(distances, BULK))
-        squares = ((z**2).T * kept) @ seen + 1e-300
+        distances = np.vecdot(z @ np.linalg.inv(corr), z) / chdtri(seen.sum(axis=1), 1 - BULK)
+        kept = weights * (distances <= max(np.quantile(distances, min(fewest / len(z), 1)), 1))
+        squares = ((z**2).T * kept) @ seen + 1e-100
         corr = as_correlation((z.T * kept) @ z / np.sqrt(squares) / np.sqrt(squares.T))
     return corr
 
@@ -102,12 +103,19 @@ def looks_correlated(data: Dataset) -> bool:
     z = z_scores(data.take(np.arange(0, len(data.rows), 1 + len(data.rows) * dimension // MOST_VALUES)))
     rng = np.random.default_rng(0)
     # A missing value is filled with fresh noise, which can only hide a correlation.
-    first, second = np.array_split(rng.permutation(np.where(np.isnan(z), rng.normal(size=z.shape), z)), 2)
+    z = rng.permutation(np.where(np.isnan(z), rng.normal(size=z.shape), z))
+    own = np.median(np.abs(z), axis=0) / ndtri(0.75)
+    if own.min() < 1 - _margin(len(z)):  # then the errors' size is the plainer fault
+        return False
+    first, second = np.array_split(z / np.minimum(own, 1), 2)
     first = first.clip(-3, 3)
     narrow = second @ np.linalg.eigh(first.T @ first)[1][:, : dimension // 2]
-    least, own = (np.median(np.abs(values)) / ndtri(0.75) for values in (narrow, second))
-    margin = SLACK + SIGMAS * 1.17 / narrow.size**0.5
-    return bool(least < 1 - margin and least < own - margin and own > 1 - margin)
+    return bool(np.median(np.abs(narrow)) / ndtri(0.75) < 1 - _margin(narrow.size))
+
+
+def _margin(values: int) -> float:
+    """For a scatter from the median of so many sizes."""
+    return float(SLACK + SIGMAS * 1.17 / values**0.5)
 
 
 def matched_errors(y: Array, se: Array, df: Array) -> Array:

@@ -87,7 +87,10 @@ def _variances(estimate: Estimate, spectrum: _Spectrum, variances: Array, equal:
     tied = np.maximum((precision**2 / own / own[:, None]).sum(axis=1), 1)
     found = variances + (rest**2 @ excess) / (own**2 * tied)
     errors = np.sqrt(2 / estimate.rows_each) / own
-    return _positive(*toward_common(found, errors / np.sqrt(tied) if equal else errors, equal))
+    if equal:
+        return _positive(*toward_common(found, errors / np.sqrt(tied), equal))
+    unit = estimate.noise.diagonal()  # so that no answer depends on a coordinate's own unit
+    return _positive(*toward_common(found / unit, errors / unit)) * unit
 
 
 def _positive(values: Array, unsure: Array) -> Array:

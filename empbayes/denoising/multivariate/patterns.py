@@ -4,8 +4,9 @@ The patterns are found in units of each condition's typical noise, so no answer 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 
 import numpy as np
 import torch
@@ -26,19 +27,21 @@ MOST_LONE = 50  # conditions that get a pattern of their own
 MOST_SCREENED = 4000  # rows, on which the scaled patterns that have no weight are found and dropped
 MOST_STRONG, FEWEST_STRONG = 1000, 10  # rows with clear effects, to learn patterns from
 LEARNED = 1, 2, 3, 5, 8  # the numbers of data-driven patterns that are tried
-RELATED = {"independent": 0, "related 0.5": 0.5, "related 0.85": 0.85, "equal": 1}  # by their correlation
+SAME_SHAPE = 0.99  # the cosine between two covariances
+RELATED = {"equal": 1, "related 0.85": 0.85, "related 0.5": 0.5, "independent": 0}  # by their correlation
 
 
-def fit_patterns(vectors: VectorSurvey, given: Mapping[str, Array] | None = None) -> PatternPrior:
+def fit_patterns(vectors: VectorSurvey, given: Mapping[str, Array] = MappingProxyType({})) -> PatternPrior:
     """`given` has more patterns by name, each as F where its covariance is F Fᵀ."""
     survey, few = vectors.survey, vectors.sample(MOST_SCREENED)
     centre, _, noise = survey.scales
     centre, zero = centre if survey.null is None else survey.null, np.zeros(survey.dimension)
     few = few.standardised(few.tensor(centre[None]), few.tensor(noise[None]))
     z, squares = _z_scores(few)
-    patterns = [*_canonical(z, survey.names).items(), *_learned(few.without_df(), z, squares)]
-    for name, root in (given or {}).items():
-        patterns.append((name, FactorNormal(zero, zero, root / noise[:, None])))
+    named = {name: FactorNormal(zero, zero, root / noise[:, None]) for name, root in given.items()}
+    named |= {name: each for name, each in _canonical(z, survey.names).items() if name not in given}
+    learned = _learned(few.without_df(), z, squares)
+    patterns = [*named.items(), *((_name_of(each, named) or name, each) for name, each in learned)]
     # No variance is exactly zero: a false point mass would shrink intervals to nothing.
     least = np.full(survey.dimension, (few.count * survey.dimension) ** -0.5)
     reach = float((np.abs(survey.problem.rows.centres - centre) / noise).max())
@@ -47,9 +50,9 @@ def fit_patterns(vectors: VectorSurvey, given: Mapping[str, Array] | None = None
         for scaled in _scales(pattern, reach):
             names.append(name)
             normals.append(scaled._replace(variances=scaled.variances + least))
-    used = np.flatnonzero(pattern_weights(few, normals, 1))
+    used = np.flatnonzero(_with_a_trace(pattern_weights(few, normals, 1), names, given))
     normals = [normals[k].stretched(noise)._replace(mean=centre) for k in used]
-    return with_weights(vectors, normals, [names[k] for k in used], 1)
+    return with_weights(vectors, normals, [names[k] for k in used], 1, given)
 
 
 def pattern_weights(table: NormalLikelihood, normals: list[FactorNormal], pseudo_count: float) -> Array:
@@ -63,12 +66,30 @@ def pattern_weights(table: NormalLikelihood, normals: list[FactorNormal], pseudo
 
 
 def with_weights(
-    vectors: VectorSurvey, normals: list[FactorNormal], names: list[str], pseudo_count: float
+    vectors: VectorSurvey,
+    normals: list[FactorNormal],
+    names: list[str],
+    pseudo_count: float,
+    listed: Collection[str] = (),
 ) -> PatternPrior:
-    weights = pattern_weights(vectors.sample(), normals, pseudo_count)
+    weights = _with_a_trace(pattern_weights(vectors.sample(), normals, pseudo_count), names, listed)
     used = np.flatnonzero(weights)
     prior = vectors.prior(weights[used], [normals[k] for k in used], normals[0].mean)
     return PatternPrior.named(prior, [names[k] for k in used] + [OUTLIERS] * (len(prior) - len(used)))
+
+
+def _with_a_trace(weights: Array, names: list[str], listed: Collection[str]) -> Array:
+    """The user's own patterns keep a trace of weight, so that the result lists them."""
+    for name in listed:
+        weights[names.index(name)] += 1e-15
+    return weights
+
+
+def _name_of(pattern: FactorNormal, named: Mapping[str, FactorNormal]) -> str | None:
+    """That of the first pattern that has all but the same shape."""
+    cov = pattern.cov / np.linalg.norm(pattern.cov)
+    alike = (n for n, each in named.items() if np.vdot(cov, each.cov) > SAME_SHAPE * np.linalg.norm(each.cov))
+    return next(alike, None)
 
 
 def _z_scores(table: NormalLikelihood) -> tuple[Tensor, Tensor]:

@@ -26,11 +26,13 @@ OUTLYING = 10.0  # a row this many spreads from the centre would set a normal's 
 
 
 def has_normal_vectors(survey: Survey) -> bool:
-    """Whether theta is an unbounded vector under normal or Student's t noise."""
+    """Whether theta is an unbounded vector under normal noise, or Student's t with a variance."""
     problem = survey.problem
     if survey.dimension == 1 or not survey.link.is_identity:
         return False
-    return likelihood_of(problem.kernel, problem.rows.take(slice(1)), problem.device).as_normal() is not None
+    few = problem.rows.take(slice(None, None, 1 + len(problem.rows) // 50))
+    normal = likelihood_of(problem.kernel, few, problem.device).as_normal()
+    return normal is not None and (normal.df is None or float(normal.df.median()) > 2)
 
 
 def branch_shares(table: NormalLikelihood, tree: Array, count: int) -> Tensor:
@@ -43,7 +45,7 @@ class VectorSurvey:
     def __init__(self, survey: Survey) -> None:
         if not has_normal_vectors(survey):
             raise InputError(
-                'This prior needs normal or Student\'s t noise, and no bounds. Try prior="auto".'
+                'This prior needs normal or Student\'s t noise on over 2 df, and no bounds. Try prior="auto".'
             )
         self.survey, self._most = survey, MOST_NUMBERS // survey.dimension
 

@@ -29,7 +29,8 @@ class Patterns(Structured):
         for name in {*map(str, covariances or ())} & {NO_EFFECT, OUTLIERS}:
             raise eb.InputError(f'A pattern named "{name}" is built in. Give your covariance another name.')
         self.covariances = covariances
-        self._roots = {str(name): _root(str(name), matrix) for name, matrix in (covariances or {}).items()}
+        self._matrices = {str(name): matrix for name, matrix in (covariances or {}).items()}
+        self._roots = {name: _root(name, matrix) for name, matrix in self._matrices.items()}
 
     def learn(self, survey: eb.Survey) -> tuple[eb.Prior, str]:
         for name, root in self._roots.items():
@@ -37,6 +38,12 @@ class Patterns(Structured):
                 raise eb.InputError(
                     f'Covariance "{name}" is {len(root)} by {len(root)}, but theta has '
                     f"{survey.dimension} coordinate(s). It needs a row and a column for each."
+                )
+            labels = [*map(str, getattr(self._matrices[name], "columns", survey.names))]
+            if labels != survey.names and {*labels} == {*survey.names}:
+                raise eb.InputError(
+                    f'Covariance "{name}" has y\'s columns in another order. Put them in the order of y: '
+                    f"{', '.join(survey.names)}."
                 )
         return super().learn(survey)
 
