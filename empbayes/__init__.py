@@ -14,15 +14,19 @@ if TYPE_CHECKING:
     from empbayes.data import Array as Array
     from empbayes.data import Rows as Rows
     from empbayes.data import refuse as refuse
+    from empbayes.data.standard_errors import standard_error as standard_error
     from empbayes.denoising import Posterior as Posterior
     from empbayes.denoising import PosteriorModel as PosteriorModel
     from empbayes.denoising import PriorFamily as PriorFamily
     from empbayes.denoising import Survey as Survey
     from empbayes.denoising import denoise as denoise
+    from empbayes.denoising.population.figures import Estimate as Estimate
+    from empbayes.denoising.population.figures import Population as Population
     from empbayes.fitting import Fit as Fit
     from empbayes.fitting import MixingModel as MixingModel
     from empbayes.fitting import fit as fit
     from empbayes.kernels import Kernel as Kernel
+    from empbayes.kernels.selection.significance import Significance as Significance
     from empbayes.numerics import Slopes as Slopes
     from empbayes.numerics import minimise_on_simplex as minimise_on_simplex
     from empbayes.priors import ConditionalPrior as ConditionalPrior
@@ -54,6 +58,9 @@ _NAMES = {
     "registry": "register",
     "registry.hooks": "hookimpl",
     "kernels": "Kernel",
+    "kernels.selection.significance": "Significance",
+    "data.standard_errors": "standard_error",
+    "denoising.population.figures": "Estimate Population",
     "priors": "Prior DiscretePrior NormalMixturePrior FactorMixturePrior ProductPrior "
     "ShiftedPrior ConditionalPrior",
     "units.shared": "Shared",

@@ -11,6 +11,7 @@ from empbayes.data.binning import LEAST_SAVING as LEAST_SAVING
 from empbayes.data.binning import bin_keys as bin_keys
 from empbayes.data.binning import gauss_points as gauss_points
 from empbayes.data.binning import matching_points as matching_points
+from empbayes.data.binning import representatives as representatives
 from empbayes.data.compression import Accuracy as Accuracy
 from empbayes.data.compression import Compresses as Compresses
 from empbayes.data.compression import compress as compress

@@ -13,6 +13,7 @@ from empbayes._base.progress import Bar
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.frames import asks_for_corr, from_frame
 from empbayes.denoising.corrections.reading import Reader
+from empbayes.denoising.corrections.selecting import with_selection
 from empbayes.denoising.family import PriorFamily
 from empbayes.denoising.learned import given
 from empbayes.denoising.learning import Request, learn, learn_units
@@ -20,8 +21,10 @@ from empbayes.denoising.long_tables import with_shared
 from empbayes.denoising.posterior import Posterior
 from empbayes.denoising.work import Work
 from empbayes.fitting import Fit
+from empbayes.fitting.selecting import NOT_FOR_UNITS, is_auto
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.selection.base import Selected
 from empbayes.priors import Prior
 from empbayes.solver.settings import Settings
 from empbayes.units.model import UnitModel, is_long
@@ -51,6 +54,7 @@ def denoise(
     null: Any = "auto",
     covariates: Any = None,
     use_noise: bool | None = None,
+    selection: Any = "auto",
     weights: Any = None,
     bounds: Any = None,
     seed: int = 0,
@@ -75,6 +79,9 @@ def denoise(
     use_noise : bool, optional
         Whether they depend on the error, exposure or trials too. By default they do under prior="auto", if
         that raises the held-out likelihood and the errors are not computed from y.
+    selection : `eb.Significance`, function, "auto" or None, default "auto"
+        How the rows came to be in the table. A function gives a row's chance of that, from y and its columns.
+        By default a significance rule is adopted if the z-scores decisively show its cliff.
     device, threads : optional
         As for `eb.fit`. They also hold for the figures that the result computes later.
     **columns : array
@@ -107,7 +114,15 @@ def denoise(
     if isinstance(family, Prior) and (bounds is not None or use_noise is not None):
         name = "use_noise shapes" if bounds is None else "bounds shape"
         raise InputError(f"{name} a prior as it is learned. A given prior has its own.")
+    if "selection" in kernel.column_names():
+        columns["selection"], selection = (
+            None if isinstance(selection, str) and selection == "auto" else selection,
+            None,
+        )
+    looks = is_auto(selection)
     if is_long(kernel, y, columns):
+        if not looks and selection is not None:
+            raise InputError(NOT_FOR_UNITS)
         if empirical:
             raise InputError('null="empirical" needs one z-score for each row, which units do not have.')
         with single_threaded_libraries(threads, device), _working(settings, progress) as work:
@@ -139,6 +154,11 @@ def denoise(
             is_correlated = kept.corr is not None and columns.get("corr") is None
             reader = kept if kept.counts or kept.slope or is_correlated else reader
         data = read(reader)
+        if isinstance(family, Prior) and looks:  # a prior of selected rows is for such rows alone
+            own = family.kernel
+            selection = own.rule if isinstance(own, Selected) else None
+        if (chosen := with_selection(reader, selection, data, y, columns)) is not reader:
+            data = read(reader := chosen)
         box = data.box(bounds)
         if isinstance(family, Prior):
             if estimates_corr and reader.corr is None:

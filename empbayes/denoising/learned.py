@@ -19,10 +19,11 @@ from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.long_tables import added_covariances
 from empbayes.denoising.null_priors import PendingNulls
 from empbayes.denoising.posterior import Posterior
-from empbayes.denoising.signs import Signs
+from empbayes.denoising.signs import Signs, sides_of_p_values
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.projected import Projected
+from empbayes.kernels.selection.significance import Tested
 from empbayes.numerics import Box
 from empbayes.priors import ConditionalPrior, PatternPrior, Prior
 from empbayes.priors.posteriors import Posteriors, UnderPrior
@@ -74,6 +75,8 @@ class Learned:
         # That of patterns is the main prior with more caution, so there it never is.
         differs = len(self.null) > 2 and not isinstance(self.prior, PatternPrior)
         others: list[Callable[[Array], Array]] = [posteriors.sides] if ignores or differs else []
+        if isinstance(data.kernel, Tested) and not self.null.any():
+            others.append(partial(sides_of_p_values, posteriors))
         if self.bands is not None:
             others.append(partial(self.bands.sides, data, self.device, self.threads))
         return Posterior(
@@ -106,6 +109,8 @@ def read_null(
         zero = np.zeros(dimension)
         if reader.counts is not None:  # signs as for any estimate with an error, but a count has no null
             return zero, False
+        if (own := data.kernel.null) is not None and box.holds(zero[None] + own)[0]:
+            return zero + own, null is not None
         if (is_location or is_mixed) and box.holds(zero[None])[0]:
             return zero, null is not None and not is_mixed
         return None, False

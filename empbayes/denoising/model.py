@@ -10,6 +10,7 @@ from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.frames import from_frame
 from empbayes.denoising.summary import model_summary
 from empbayes.kernels.dataset import Dataset, Layout
+from empbayes.kernels.selection.base import Rule, Selected, effects_of
 from empbayes.priors import ConditionalPrior, PatternPrior, Prior
 from empbayes.units.prediction import predicted
 
@@ -40,6 +41,12 @@ class Applicable(Saveable):
         if priors is None:
             return None if self.learned.null is None else self.prior
         return priors if len(priors) > 1 else priors[0]
+
+    @property
+    def selection(self) -> Rule | None:
+        """The rule that the rows are taken to have been selected by, as it was given or found."""
+        kernel = self.learned.reader.kernel
+        return kernel.rule if isinstance(kernel, Selected) else None
 
     @property
     def noise_corr(self) -> Array | None:
@@ -73,9 +80,8 @@ class Applicable(Saveable):
         Effects on the location of a bounded theta, such as a rate or a chance, are on its logarithm or logit.
         """
         learned = self.learned
-        return (
-            learned.unit_model.effects + learned.effects if learned.unit_model else learned.effects
-        ).frame()
+        own = learned.unit_model.effects if learned.unit_model else effects_of(learned.reader.kernel)
+        return (own + learned.effects).frame()
 
     def predict(self, data: Any = None, **columns: Any) -> Array:
         """For a long table: the mean outcome of new observations.

@@ -8,10 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from empbayes._base.arrays import Array, as_floats, check_count, check_number, check_size, frozen, refuse
+from empbayes._base.arrays import (
+    Array,
+    Mask,
+    as_floats,
+    check_count,
+    check_number,
+    check_size,
+    frozen,
+    refuse,
+)
 from empbayes._base.errors import InputError
 from empbayes._base.methods import Plottable
+from empbayes.denoising.decisions import chosen_rows, counted, running_mean
 from empbayes.denoising.model import Applicable, PosteriorModel
+from empbayes.denoising.population.figures import Estimate, Population
+from empbayes.denoising.population.slicing import Slicer
 from empbayes.denoising.signs import Signs
 from empbayes.kernels.dataset import Dataset, Layout
 from empbayes.numerics import RowPosteriors
@@ -270,6 +282,86 @@ class Posterior(Applicable, Plottable):
         check_count("k", k, 1)
         check_count("seed", seed, 0)
         return self._shaped(top_chances(self._posteriors, min(k, self._posteriors.rows), draws, seed))
+
+    @cached_property
+    def population(self) -> Population:
+        """The distribution of the true values: its mean, spread, shares and more, each with an interval."""
+        if not isinstance(self._posteriors, UnderPrior):
+            raise InputError("Take the population before the transform, and give the function to its expect.")
+        learned, units = self.learned, self.learned.unit_model
+        doubts = (
+            (units.doubts[:, -self.prior.dimension :] ** 2).sum(axis=0)
+            if units and units.doubts.size
+            else None
+        )
+        slicer = Slicer(self._posteriors, learned.null if learned.allows_null else None, doubts)
+        return Population(slicer, self._posteriors.shape, learned.null)
+
+    def total(self, chosen: Any, level: float = 0.9) -> Estimate:
+        """The sum of some rows' true values, with an interval that allows for the prior's own error.
+
+        Parameters
+        ----------
+        chosen : array
+            A mask, or row numbers. The rows may have been chosen by their y. A row of weight 3 counts thrice.
+        level : float, default 0.9
+
+        Examples
+        --------
+        >>> import empbayes as eb
+        >>> y = eb.simulate("sparse", 500).y
+        >>> bool(eb.denoise(y, se=1).total(y > 2).estimate < y[y > 2].sum())
+        True
+        """
+        index = chosen_rows(chosen, self._posteriors.rows)
+        moments = self._moments[0][index], self._moments[1][index]
+        return self.population._total(index, self.data.rows.weights[index], moments, level)
+
+    def select(
+        self, above: Any = None, below: Any = None, top: float | None = None, fdr: float = 0.1
+    ) -> Mask:
+        """The most rows that can be said to meet one condition, with a share of about `fdr` wrong at most.
+
+        Parameters
+        ----------
+        above, below : number or array, optional
+            The true value lies strictly beyond this.
+        top : float, optional
+            The true value is in this share of the table's largest, such as 0.05.
+        fdr : float, default 0.1
+
+        Returns
+        -------
+        array of bool
+            In the shape of `mean`. Each coordinate is judged on its own.
+
+        Examples
+        --------
+        >>> import empbayes as eb
+        >>> eb.DiscretePrior([0, 5], [0.9, 0.1]).posterior([0.3, 5.2], se=1).select(above=1).tolist()
+        [False, True]
+        """
+        check_number("fdr", fdr, lambda v: 0 < v < 1, "a number between 0 and 1, such as 0.1")
+        if sum(each is not None for each in (above, below, top)) != 1:
+            raise InputError("select needs just one of above=, below= and top=.")
+        if top is not None:
+            check_number("top", top, lambda v: 0 < v < 1, "a share between 0 and 1, such as 0.05")
+            rows = self._posteriors.rows
+            wrong = 1 - self.prob_top(max(round(top * rows), 1)).reshape(rows, -1)
+        else:
+            name, side, value = ("above", 0, above) if below is None else ("below", 2, below)
+            sides = self._posteriors.sides(cuts := self._cuts(name, value))
+            wrong = sides[side] + sides[1]
+            if self._signs is not None and self.learned.nulls is not None and not self._transforms:
+                wrong = np.maximum(wrong, self._signs.doubts(cuts)[side])  # exact nulls are wrong too
+        return (running_mean(wrong, counted(self.data)) <= fdr).reshape(-1, *self._posteriors.shape)
+
+    def expected_loss(self, threshold: Any = 0) -> Array:
+        """Each row's mean of max(threshold − theta, 0): what acting on it, as by shipping it, may lose."""
+        cuts, posteriors = self._cuts("threshold", threshold), self._posteriors
+        found = posteriors.each(lambda block, rows: block.shortfall(cuts[rows].copy()))
+        known = None if posteriors.known is None else np.maximum(cuts - posteriors.known, 0)
+        return self._shaped(posteriors.exactly(found, known))
 
     def transform(
         self, function: Callable[[Array], Any], null: float | None = 0.0, seed: int = 0

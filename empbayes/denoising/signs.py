@@ -7,9 +7,24 @@ from functools import cached_property
 import numpy as np
 
 from empbayes._base.arrays import Array
+from empbayes.denoising.decisions import counted, running_mean
 from empbayes.kernels.dataset import Dataset
 from empbayes.priors import DiscretePrior, PatternPrior
 from empbayes.priors.posteriors import Posteriors, UnderPrior
+
+
+def sides_of_p_values(posteriors: UnderPrior, cuts: Array) -> Array:
+    """As `Posteriors.sides`, for only the null's part, when that is as large as the density at p = 1 allows.
+
+    Real p-values need not come from shifted normals, so this is all that they say of the null (Storey 2002).
+    """
+    data = posteriors.data
+    ones = replace(data, rows=replace(data.rows, y=np.ones(len(data.rows)), located=None), noisy=np.ones(len(data.rows), bool))
+    flat = replace(posteriors, data=ones)
+    if posteriors.prior.rows == 1:
+        flat = replace(flat, data=ones.take(np.zeros(1, np.intp)))
+    lfdr = np.exp(np.minimum(flat.log_marginal() - posteriors.log_marginal(), 0))[:, None]
+    return np.stack([lfdr * (cuts > 0), lfdr * (cuts == 0), lfdr * (cuts < 0)])
 
 
 class Signs:
@@ -32,12 +47,16 @@ class Signs:
         posteriors = self._source() if callable(self._source) else self._source
         return list(zip(posteriors, np.split(self.null, len(posteriors)), strict=True))
 
+    def doubts(self, cuts: Array) -> Array:
+        """The chances of being at or below the cuts, at them, and at or above them."""
+        each = zip(self._posteriors, np.split(cuts, len(self._posteriors), axis=-1), strict=True)
+        found = [np.concatenate([posteriors.sides(own) for (posteriors, _), own in each], axis=2)]
+        found += [sides(cuts) for sides in self._others]
+        return np.asarray(np.max([[below + at, at, above + at] for below, at, above in found], axis=0))
+
     @cached_property
     def _doubts(self) -> Array:
-        """The chances of being at or below the null, at it, and at or above it."""
-        found = [np.concatenate([posteriors.sides(null) for posteriors, null in self._posteriors], axis=2)]
-        found += [sides(self.null) for sides in self._others]
-        return np.asarray(np.max([[below + at, at, above + at] for below, at, above in found], axis=0))
+        return self.doubts(self.null)
 
     @cached_property
     def lfsr(self) -> Array:
@@ -55,20 +74,10 @@ class Signs:
 
     @cached_property
     def _weights(self) -> Array:
-        """(rows, 1): zero for a row that has no data, and next to zero for one that has no weight."""
-        return np.asarray(
-            np.maximum(self._data.rows.weights, 1e-100) * (self._data.noisy | self._data.exact)
-        )[:, None]
+        return counted(self._data)[:, None]
 
     def running_mean(self, rates: Array) -> Array:
-        """For each row, the mean rate among the rows whose rate is no higher; for a row with no data, one."""
-        means, rows = np.ones(rates.shape), np.flatnonzero(self._weights)
-        for column, result in zip(rates.T, means.T, strict=True):
-            order = rows[np.argsort(column[rows])]
-            ordered, weights = column[order], self._weights[order, 0]
-            running = np.cumsum(ordered * weights) / np.cumsum(weights)
-            result[order] = np.minimum(running[np.searchsorted(ordered, ordered, "right") - 1], ordered)
-        return means
+        return running_mean(rates, self._weights[:, 0])
 
     def sharing(self, means: Array, factor: float, lfsr: float) -> Array:
         """As mashr's get_pairwise_sharing, with the rows' weights."""

@@ -4,6 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from empbayes.denoising.population.figures import Estimate
+from empbayes.kernels.selection.base import Selected
+from empbayes.kernels.selection.significance import Significance
 from empbayes.priors import PatternPrior
 
 if TYPE_CHECKING:
@@ -22,6 +25,11 @@ def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
         + (f"; not learned from: {', '.join(left_out)}" if left_out else ""),
         **_learned(learned),
     }
+    if not transformed and posterior.prior.dimension == 1 and posterior.data.fitted.any():
+        mean, sd = (
+            Estimate(*np.ravel(each)) for each in (posterior.population.mean(), posterior.population.sd())
+        )
+        lines["true values"] = f"mean {mean:.3g} and sd {sd:.3g}, with 90% intervals"
     if new := posterior.new_groups:
         counts = " and ".join(f"{count:,} row(s) by {name}" for name, count in new.items())
         lines["new groups"] = f"{counts}; they get the prior of an unknown group"
@@ -59,6 +67,8 @@ def _learned(learned: Learned) -> dict[str, str]:
         pairs = corr[np.triu_indices(len(corr), 1)]
         ends = dict.fromkeys(f"{end:.2f}" for end in (pairs.min(), pairs.max()))
         lines["noise"] = f"correlated between columns at {' to '.join(ends)}; see noise_corr"
+    if isinstance(kernel := learned.reader.kernel, Selected):
+        lines["selection"] = f"\n{'':<16}".join(selection_lines(kernel))
     if learned.reader.counts is not None:
         lines["errors"] = "read as the counts that they imply, which are too small for normal noise"
     if learned.reader.slope:
@@ -66,6 +76,15 @@ def _learned(learned: Learned) -> dict[str, str]:
         lines["errors"] = f"{lines['errors']}; {moving}" if "errors" in lines else moving
     if scores := [score for score in learned.scores if score.rows]:
         lines["held-out"] = f"\n{'':<16}".join(map(_score, scores))
+    return lines
+
+
+def selection_lines(kernel: Selected) -> list[str]:
+    lines, rule = [f"the table holds only {kernel}; the figures allow for that"], kernel.rule
+    if isinstance(rule, Significance) and rule.sides == 1 and abs(rule.critical()) < 0.2 and not rule.others:
+        lines.append(
+            'if y holds sizes of z-scores without their signs, give their p-values to kernel="p_value"'
+        )
     return lines
 
 

@@ -27,6 +27,8 @@ def fit(y: Any, **arguments: Any) -> Fit:
         A weight of 3 is three such rows.
     bounds : (low, high), optional
         Limits on theta. Each is None, a number, or one number for each coordinate.
+    selection : `eb.Significance`, function or "auto", optional
+        How the rows came to be in the table. A function gives a row's chance of that, from y and its columns.
     kernel, objective, backend : name, dict of `name` and options, or instance
         The noise ("normal"), the loss ("likelihood", or else "l2") and the solver ("newton").
     atoms : the same, or an array

@@ -19,11 +19,13 @@ from empbayes._base.progress import GapBar
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.fitting import config, long_tables
 from empbayes.fitting.result import Fit, Outline
+from empbayes.fitting.selecting import NOT_FOR_UNITS, selected
 from empbayes.kernels import Kernel
 from empbayes.kernels.block import is_impossible
 from empbayes.kernels.building import as_kernel
-from empbayes.kernels.dataset import Dataset, Layout
+from empbayes.kernels.dataset import Dataset, Layout, checked_rows
 from empbayes.kernels.evaluator import KernelFault
+from empbayes.kernels.selection.base import plain_kernel
 from empbayes.priors import DiscretePrior
 from empbayes.registry.kinds import Part
 from empbayes.solver import Objective, Problem, State
@@ -136,12 +138,23 @@ class MixingModel(Part, ABC):
         bounds: Any = None,
         init: Fit | DiscretePrior | str | None = None,
         progress: bool = False,
+        selection: Any = None,
         **columns: Any,
     ) -> Fit:
         """Learn the prior from the rows. `columns` describe their noise, as the kernel names them."""
         for key in columns.keys() & config.KEYS:
             raise InputError(f'"{key}" belongs to the model. Give it to from_config, not to its fit.')
         settings, arguments = self.settings, {"y": y, **columns, "weights": weights}
+        if "selection" in self.kernel.column_names():
+            arguments["selection"] = selection
+        elif selection is not None:
+            if is_long(self.kernel, y, arguments):
+                raise InputError(NOT_FOR_UNITS)
+            model = copy.copy(self)
+            model.kernel = selected(
+                self.kernel, selection, lambda: (checked_rows(self.kernel, arguments, KEYWORDS), None)
+            )
+            return model.fit(y, weights=weights, bounds=bounds, init=init, progress=progress, **columns)
         device = torch.device(settings.device)
         setup = Setup(self.kernel, self.objective, self.atoms, bounds, device, settings.seed, KEYWORDS)
         long = is_long(self.kernel, y, arguments)
@@ -212,7 +225,12 @@ class MixingModel(Part, ABC):
         return DiscretePrior(prior.points[order].reshape(-1, *shape), prior.weights[order], self.kernel)
 
     def _outline(self, rows: int, weight: float, left_out: Mapping[str, int], layout: Layout) -> Outline:
-        parts = {"kernel": self.kernel, "objective": self.objective, "backend": self, "atoms": self.atoms}
+        parts = {
+            "kernel": plain_kernel(self.kernel),
+            "objective": self.objective,
+            "backend": self,
+            "atoms": self.atoms,
+        }
         kernel, objective, backend, atoms = (registry.name_of(kind, part) for kind, part in parts.items())
         causes = tuple(f"{count:,} {cause}" for cause, count in left_out.items() if count)
         return Outline(kernel, objective, backend, atoms, self.tol, rows, weight, causes, layout)

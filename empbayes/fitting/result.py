@@ -1,6 +1,6 @@
 """The result of a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,13 +10,15 @@ import numpy as np
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes._base.methods import Plottable, Saveable
+from empbayes._base.threads import single_threaded_libraries
 from empbayes.certificate.entry import bracket_gap
-from empbayes.data.effects import Effects
 from empbayes.fitting import long_tables
+from empbayes.fitting.confidence import Localization, given_row
 from empbayes.fitting.rows_under_prior import Figure, RowsUnderPrior, of_rows
 from empbayes.fitting.species import Sightings
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset, Layout, checked_rows
+from empbayes.kernels.selection.base import Selected, effects_of
 from empbayes.numerics import Box
 from empbayes.priors import DiscretePrior
 from empbayes.solver.loop import Record
@@ -96,7 +98,9 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
         Each interval holds that of the profile likelihood and that of a smooth prior. They are found on first
         use.
         """
-        return (self._with_intervals.effects if self._with_intervals else Effects()).frame()
+        return (
+            self._with_intervals.effects if self._with_intervals else effects_of(self.prior.kernel)
+        ).frame()
 
     @property
     def units(self) -> Any:
@@ -138,6 +142,46 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
         reached so far is returned, which is looser and still proven.
         """
         return bracket_gap(self.data, self.prior, self.bounds, self.model.settings, tol, max_seconds).upper
+
+    def confidence(
+        self, function: Callable[[Array], Any], given: Mapping[str, Any] | None = None, level: float = 0.95
+    ) -> tuple[float, float]:
+        """An interval for the mean of `function(theta)` that assumes nothing about the prior's shape.
+
+        Parameters
+        ----------
+        function : callable
+            From an array of values of theta to a number for each.
+        given : dict, optional
+            One row's y and noise. The mean is then over that row's posterior, and not over the prior.
+        level : float, default 0.95
+            The least chance that the interval holds the true value.
+
+        Returns
+        -------
+        (low, high)
+            The range over all priors that fit the rows. An end may be infinite.
+
+        Examples
+        --------
+        >>> import empbayes as eb
+        >>> fit = eb.fit([0, 1, 2, 3], weights=[600, 280, 90, 30], kernel="poisson")
+        >>> low, high = fit.confidence(lambda theta: theta, given={"y": 0})
+        >>> low < 280 / 600 < high
+        True
+        """
+        if self.unit_model is not None and (given is not None or self.unit_model.labels):
+            raise InputError(
+                "For a long table, confidence takes neither shared parameters, whose errors it would leave "
+                "out, nor given. Use the population of eb.denoise."
+            )
+        with single_threaded_libraries(self.model.settings.threads):
+            row = None if given is None else given_row(self.data, given)
+            return self._localization.interval(function, row, level)
+
+    @cached_property
+    def _localization(self) -> Localization:
+        return Localization(self.data, self.prior, self.bounds or self.data.box(None))
 
     def unseen(self) -> float:
         """For truncated counts, a lower bound on the species missed. No data can give an upper one."""
@@ -185,6 +229,7 @@ class Fit(RowsUnderPrior, Saveable, Plottable):
             "log-likelihood": f"{self.log_likelihood:,.4f} ({per_row:.7f} a {noun})",
             "gap": f"{self.gap:.1e} ({verdict})",
             **self._shared_lines(),
+            **({"selection": f"only {kernel}"} if isinstance(kernel := self.prior.kernel, Selected) else {}),
             "atoms": f"{len(self.prior):,}" + ", the heaviest being" * (len(self.prior) > ATOMS_SHOWN),
         }
         text = [f"{label:<16}{value}" for label, value in lines.items()]

@@ -30,6 +30,7 @@ class Kernel(Part, ABC):
     resolution: float | None = None  # the finest detail of a likelihood in theta, if a search cannot tell
     precision: str | None = None  # the column that sets a row's precision, if not se, exposure or trials
     nuisance: tuple[str, str] | None = None  # a positive column, and its name when a long table must learn it
+    null: float | None = None  # what theta may equal exactly by default, if y is not theta plus noise
     discrete: bool | None = None  # whether y is a count
     is_location: bool | None = None  # whether y is theta plus noise; None to have it tested
     smooth: bool | None = None  # whether the likelihood has neither kink nor jump; None to have it tested

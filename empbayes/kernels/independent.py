@@ -25,6 +25,7 @@ class Independent(Kernel):
     def __init__(self, parts: Sequence[Kernel]) -> None:
         self.parts, self.shape = tuple(parts), (len(parts),)
         self.is_location = all(part.is_location for part in parts)
+        self.null = parts[0].null if len({part.null for part in parts}) == 1 else None
         known = {part.smooth for part in parts}
         self.smooth = False if False in known else None if None in known else True
 

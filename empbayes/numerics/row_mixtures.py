@@ -91,6 +91,16 @@ class RowMixtures(RowPosteriors):
         ]
         return torch.stack([below + fixed[0], fixed[1], above + fixed[2]], dim=1).clamp_(0, 1).cpu().numpy()
 
+    def shortfall(self, cuts: Array) -> Array:
+        if not self.link.is_identity and self.covs.numel():
+            return super().shortfall(cuts)
+        lags = self.weights.new_tensor(cuts.T)[:, None] - self.link.theta(self.means)
+        spreads = torch.stack([self._spreads(axis) for axis in range(len(lags))])
+        z = lags[:, self.points :] / spreads
+        normals = spreads * (z * (-z / ROOT_2).erfc() / 2 + (-z.square() / 2).exp() / math.sqrt(2 * math.pi))
+        each = torch.cat([lags[:, : self.points], normals], dim=1).clamp_(min=0)
+        return (each * self.weights).sum(dim=1).T.cpu().numpy()
+
     def quantile(self, level: float) -> Array:
         return np.stack([self._quantile(axis, level) for axis in range(len(self.means))], axis=1)
 

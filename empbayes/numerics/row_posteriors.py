@@ -10,6 +10,8 @@ from empbayes._base.arrays import Array, Mask
 from empbayes._base.errors import InputError
 from empbayes.numerics.link import Link
 
+TAIL, SHORTFALL_NODES = 1e-7, 48
+
 
 class RowPosteriors(ABC):
     @abstractmethod
@@ -35,6 +37,14 @@ class RowPosteriors(ABC):
     @abstractmethod
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """(n, count, d). A row's draws are independent of each other and of other rows'."""
+
+    def shortfall(self, cuts: Array) -> Array:
+        """(n, d): the mean of max(cut − theta, 0), as the integral of the distribution function."""
+        low, high = self.quantile(TAIL), self.quantile(1 - TAIL)
+        span = np.maximum(np.minimum(cuts, high) - low, 0)
+        nodes, shares = np.polynomial.legendre.leggauss(SHORTFALL_NODES)
+        below = [self.sides(low + span * (1 + node) / 2)[:, 0] for node in nodes]
+        return np.asarray(span * np.tensordot(shares / 2, below, 1) + np.maximum(cuts - high, 0))
 
     def widened(self, covs: Array) -> RowPosteriors:
         """With independent normal errors, (n, d, d), added to any normal components."""
@@ -66,6 +76,9 @@ class Interleaved(RowPosteriors):
 
     def sides(self, cuts: Array) -> Array:
         return self._joined(lambda part, rows: part.sides(cuts[rows]))
+
+    def shortfall(self, cuts: Array) -> Array:
+        return self._joined(lambda part, rows: part.shortfall(cuts[rows]))
 
     def quantile(self, level: float) -> Array:
         return self._joined(lambda part, _: part.quantile(level))

@@ -17,6 +17,7 @@ from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.evaluator import Evaluator
 from empbayes.kernels.locating import located
 from empbayes.kernels.projected import Projected
+from empbayes.kernels.selection.base import Selected
 from empbayes.kernels.units import Units
 from empbayes.numerics import Box
 from empbayes.plots.replicas import observed
@@ -53,6 +54,8 @@ def estimates(data: Dataset, box: Box) -> Estimates:
     values, widths, centres = np.full((3, *shape), np.nan)
     if data.noisy.any():
         kernel, rows = data.kernel, data.select(data.noisy)
+        if isinstance(kernel, Selected):
+            kernel, rows = kernel.kernel, kernel.unselected(rows)
         is_known = isinstance(kernel, Locates) and kernel.locate(rows) is not None
         rows = located(kernel, rows, box, CPU)
         centres[data.noisy], widths[data.noisy] = rows.centres, rows.widths

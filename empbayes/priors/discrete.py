@@ -60,9 +60,8 @@ class DiscretePrior(Prior):
         """The atoms as (k, d), also for a scalar theta."""
         return self._atoms.reshape(len(self), -1)
 
-    @property
-    def mean(self) -> Array:
-        return np.asarray(self._weights @ self._atoms)
+    def log_density(self, theta: Tensor) -> Tensor:
+        return theta.new_full((len(theta),), -np.inf)
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]

@@ -188,6 +188,9 @@ class FactorPosteriors(RowPosteriors):
     def sides(self, cuts: Array) -> Array:
         return self._flat(0).sides(cuts.reshape(-1, 1)).reshape(*cuts.shape, 3).swapaxes(1, 2)
 
+    def shortfall(self, cuts: Array) -> Array:
+        return self._flat(0).shortfall(cuts.reshape(-1, 1)).reshape(cuts.shape)
+
     def quantile(self, level: float) -> Array:
         return self._flat(1e-9 * min(level, 1 - level)).quantile(level).reshape(len(self._table), -1)
 

@@ -66,6 +66,14 @@ class NormalMixturePrior(Prior):
         return likelihood.convolver(self.link).posteriors(means, covs, log_weights, self.points)
 
     def log_density(self, theta: Tensor) -> Tensor:
+        if self.points == len(self):
+            return theta.new_full((len(theta),), -np.inf)
+        if first := self.points:
+            means, covs = self.means[first:].reshape(-1, *self.shape), self.covs[first:]
+            rest = NormalMixturePrior(
+                self.weights[first:], means, covs.reshape(-1, *self.shape * 2), self.link
+            )
+            return rest.log_density(theta) + float(np.log(self.weights[first:].sum()))
         if self.link.is_identity:
             return super().log_density(theta)
         u, log_jacobian = self.link.line(theta.T)

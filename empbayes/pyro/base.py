@@ -11,8 +11,6 @@ from torch import Tensor
 
 from empbayes._base.arrays import Array, as_floats
 from empbayes._base.errors import InputError
-from empbayes.kernels import NormalLikelihood
-from empbayes.numerics import RowPosteriors
 from empbayes.priors import Prior
 
 
@@ -69,16 +67,11 @@ def generator() -> np.random.Generator:
 @torch.no_grad()
 def prior_draws(prior: Prior, shape: tuple[int, ...]) -> Array:
     """(*shape, d). If each row has its own prior, the rows are the last of those axes."""
-    draws = unobserved(prior).draws(math.prod(shape) // prior.rows, generator())
+    draws = prior.unobserved().draws(math.prod(shape) // prior.rows, generator())
     return draws.swapaxes(0, 1).reshape(*shape, prior.dimension)
 
 
 @torch.no_grad()
-def unobserved(prior: Prior, rows: int | None = None) -> RowPosteriors:
-    """The prior itself, as the posterior of rows with a flat likelihood."""
-    return prior.update(NormalLikelihood.blank(rows or prior.rows, prior.dimension, torch.device("cpu")))
-
-
 def spread(prior: Prior, shape: tuple[int, ...]) -> Prior:
     """The prior of each row of a batch, once that is flattened."""
     if prior.rows == 1 or tuple(shape) == (prior.rows,):

@@ -12,7 +12,7 @@ from torch.distributions import constraints
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes.priors import Prior
-from empbayes.pyro.base import Placed, broadcast, prior_draws, shaped, spread, unobserved
+from empbayes.pyro.base import Placed, broadcast, prior_draws, shaped, spread
 
 
 def distribution_of(prior: Prior, dtype: torch.dtype | None, device: Any) -> Atoms | Smooth:
@@ -41,7 +41,7 @@ class OfPrior(Placed):
 
     @torch.no_grad()
     def _moment(self, which: int) -> Tensor:
-        values = self._tensor(unobserved(self._prior).moments()[which])
+        values = self._tensor(self._prior.unobserved().moments()[which])
         return values.reshape((*self._rows, *self.event_shape)).expand(self.batch_shape + self.event_shape)
 
     def _require_line(self) -> None:
@@ -90,9 +90,7 @@ class Smooth(OfPrior):
         self._require_line()
         shape = broadcast(value.shape, self._rows)
         prior, cuts = spread(self._prior, shape), value.expand(shape).reshape(-1, 1)
-        below = self._tensor(
-            unobserved(prior, len(cuts)).sides(cuts.double().detach().cpu().numpy())[:, 0, 0]
-        )
+        below = self._tensor(prior.unobserved(len(cuts)).sides(cuts.double().detach().cpu().numpy())[:, 0, 0])
         if prior.requires_grad and torch.is_grad_enabled():
             raise NotImplementedError("cdf has no gradient in a prior's parameters.")
         if value.requires_grad:

@@ -22,7 +22,6 @@ from empbayes.priors import (
     ProductPrior,
     ShiftedPrior,
 )
-from empbayes.pyro.base import unobserved
 
 dist: Any = pyro.distributions  # whose classes have no annotations
 
@@ -77,7 +76,7 @@ def sample_prior(name: str, like: Prior, *, components: int = 3) -> Prior:
                 sample_prior(name, like.base, components=components), like.trends, like.link, like.anchor
             )
         case Prior() if not like.box.limits_anything and like.rows == 1:
-            mean, variance = (part[0] for part in unobserved(like).moments())
+            mean, variance = (part[0] for part in like.unobserved().moments())
             centre, scale = _frame(name, mean, np.diag(np.sqrt(variance)))
             prior = ShiftedPrior(like, (centre - scale * centre.new_tensor(mean))[None], scale[None])
         case _:

@@ -17,7 +17,7 @@ from empbayes.kernels.general import as_arrays, likelihood_of, likelihood_of_ten
 from empbayes.numerics import Link
 from empbayes.priors import Prior
 from empbayes.priors.posteriors import BLOCK_NUMBERS
-from empbayes.pyro.base import Placed, broadcast, generator, prior_draws, shaped, spread, unobserved
+from empbayes.pyro.base import Placed, broadcast, generator, prior_draws, shaped, spread
 
 WILD = 1e30  # a learned column beyond this size, or below its inverse, is not checked
 FINEST = 1e-6  # the least error, as a share of y, that float32 can tell from rounding
@@ -155,7 +155,7 @@ class Marginal(Placed):
         if self.dtype == torch.float32 and "se" in columns and not rows.columns["se"].requires_grad:
             advice = "Centre and rescale the data, or give dtype=torch.float64."
             # Far beyond the prior's own values the density is smooth, and rounding does no harm.
-            mean, variance = unobserved(self._prior).moments()
+            mean, variance = self._prior.unobserved().moments()
             size = np.abs(y).clip(
                 max=np.inf if rows.shift is not None else (abs(mean) + 10 * variance**0.5).max()
             )

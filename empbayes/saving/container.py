@@ -13,7 +13,7 @@ from typing import Any
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 
-VERSION = 4
+VERSION = 5
 MAX_BYTES = 1 << 30
 MAX_DOCUMENT_BYTES = 1 << 26  # lower, since parsed JSON takes many times its size
 NUMBER = "<f8"

@@ -18,6 +18,8 @@ from empbayes.kernels.building import as_kernel
 from empbayes.kernels.independent import Independent
 from empbayes.kernels.linear_predictor import LinearPredictor
 from empbayes.kernels.projected import Projected
+from empbayes.kernels.selection.base import Selected
+from empbayes.kernels.selection.significance import Significance
 from empbayes.kernels.units import Units
 from empbayes.registry.options import options_of
 
@@ -57,6 +59,13 @@ class Kernels:
         """The record that represents a kernel in the file."""
         if isinstance(kernel, Units):  # it holds the rows
             return self.described(kernel.kernel)
+        if isinstance(kernel, Selected):
+            if not isinstance(kernel.rule, Significance):
+                raise InputError(
+                    "A selection by a function cannot be saved, since a file holds no code. Use pickle, or "
+                    "eb.Significance if that is the rule."
+                )
+            return Selected(kernel.kernel, kernel.rule, kernel.effects)
         if type(kernel) in (Independent, ScaledCounts, MovingErrors, LinearPredictor, Projected):
             return kernel
         if (named := _named(kernel)) is not None:

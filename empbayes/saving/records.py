@@ -27,6 +27,8 @@ from empbayes.kernels.dataset import MAX_DIMENSION, Layout
 from empbayes.kernels.independent import Independent
 from empbayes.kernels.linear_predictor import LinearPredictor
 from empbayes.kernels.projected import Projected
+from empbayes.kernels.selection.base import Selected
+from empbayes.kernels.selection.significance import Significance
 from empbayes.numerics import Box, Link
 from empbayes.priors import (
     ConditionalPrior,
@@ -246,6 +248,12 @@ RECORDS = {
     "independent": _record(Independent, "parts: [kernel]", lambda kernel: kernel.parts),
     "scaled_counts": _record(ScaledCounts, "top: number, vagueness: number", checks.scaled_counts),
     "moving_errors": _record(MovingErrors, ""),
+    "selected": _record(Selected, "kernel: kernel, rule: significance, effects: effects"),
+    "significance": _record(
+        Significance,
+        "p: number, sides: number, others: number",
+        build=lambda p, sides, others: Significance(p, int(sides) if sides in (2, 1, -1) else 0, others),
+    ),
     "projected": _record(Projected, "kernel: kernel, dimension: count", checks.projected),
     "linear_predictor": _record(
         LinearPredictor,
@@ -266,6 +274,7 @@ UNIONS = {
         "moving_errors",
         "linear_predictor",
         "projected",
+        "selected",
     ),
     "term": ("curve", "levels"),
 }

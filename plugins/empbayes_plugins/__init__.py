@@ -11,6 +11,7 @@ from empbayes_plugins.kernels.laplace import Laplace
 from empbayes_plugins.kernels.negative_binomial import NegativeBinomial
 from empbayes_plugins.kernels.normal import Normal
 from empbayes_plugins.kernels.normal_mean_variance import NormalMeanVariance
+from empbayes_plugins.kernels.p_value import PValue
 from empbayes_plugins.kernels.poisson import Poisson
 from empbayes_plugins.kernels.student_t import StudentT
 from empbayes_plugins.objectives.l2 import L2
@@ -39,6 +40,7 @@ def empbayes_kernels() -> dict[str, type[eb.Kernel]]:
         "negative_binomial": NegativeBinomial,
         "chi_square": ChiSquare,
         "normal_mean_variance": NormalMeanVariance,
+        "p_value": PValue,
     }
 
 

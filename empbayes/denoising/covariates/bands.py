@@ -18,11 +18,11 @@ class Bands:
     cuts: Array
     priors: tuple[Prior, ...]
 
-    def sides(self, data: Dataset, device: torch.device, threads: int | None, null: Array) -> Array:
+    def sides(self, data: Dataset, device: torch.device, threads: int | None, cuts: Array) -> Array:
         """As `Posteriors.sides`, with each row under its own band's prior."""
         bands = np.searchsorted(self.cuts, data.precisions()[:, 0])
-        found = np.empty((3, len(bands), 1))
+        found, cuts = np.empty((3, len(bands), 1)), np.broadcast_to(cuts, (len(bands), 1))
         for band in np.unique(bands):
             rows = np.flatnonzero(bands == band)
-            found[:, rows] = UnderPrior(self.priors[band], data.take(rows), device, threads).sides(null)
+            found[:, rows] = UnderPrior(self.priors[band], data.take(rows), device, threads).sides(cuts[rows])
         return found

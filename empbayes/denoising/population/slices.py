@@ -1,0 +1,135 @@
+"""One coordinate's prior cut into slices whose weights are free, so that the rows can say how far it may be off.
+
+A row's likelihood under a slice is its posterior chance of lying there over the prior's, whatever the kernel.
+An interval is a figure's range over the weights that the likelihood ratio does not reject.
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betainc, ndtr, stdtrit
+
+from empbayes._base.arrays import Array
+from empbayes.numerics import em_weights
+from empbayes.numerics.likelihood_set import Figure, LikelihoodSet
+
+SLICES, REACH = 40, 3.6  # their number, and the normal score of the outermost edge
+MADE_UP_ROWS, EM_STEPS = 2.0, 20  # an estimate starts from the prior, and is held near it by so many rows
+
+
+class Cells(NamedTuple):
+    """A distribution on a line, in order, as so many small cells that each is as good as a point."""
+
+    values: Array
+    masses: Array
+    uppers: Array  # each cell ends here, and holds this value if it is a point mass
+
+    def slice_ends(self) -> Array:
+        """The last cell of each slice. A point mass is a slice of its own."""
+        totals = self.masses.cumsum()
+        even = np.searchsorted(totals, ndtr(np.linspace(-REACH, REACH, SLICES - 1)))
+        points = np.flatnonzero((self.values == self.uppers) & (self.masses > 1e-3))
+        ends = np.unique(np.concatenate([even, points, points - 1, [len(totals) - 1]]))
+        return np.asarray(ends[(ends >= 0) & (ends < len(totals))])
+
+
+class Mixing(NamedTuple):
+    """Components over the cells, with the set of their weights that fit."""
+
+    members: Array  # (components, cells), each adding up to one
+    within: LikelihoodSet
+
+
+class Slices:
+    """`chances`, (slices, rows), has each row's posterior chance of each slice, and `counts` the rows' weights.
+
+    `at_null` is a value that theta may equal exactly, with each row's likelihood there over its marginal.
+    `inflation` multiplies every variance, for what else was learned from the same rows.
+    """
+
+    def __init__(
+        self,
+        cells: Cells,
+        chances: Array,
+        counts: Array,
+        at_null: tuple[float, Array] | None,
+        inflation: float,
+    ) -> None:
+        ends = cells.slice_ends()
+        inside = np.searchsorted(ends, np.arange(len(cells.values))) == np.arange(len(ends))[:, None]
+        self._shares = inside @ cells.masses
+        self._members = inside * cells.masses / self._shares[:, None]
+        self._ratios = chances / self._shares[:, None] + 1e-100
+        self.values, self._counts, self._at_null, self._inflation = cells.values, counts, at_null, inflation
+        if at_null is not None:
+            self.values, self._members = (
+                np.append(self.values, at_null[0]),
+                np.pad(self._members, ((0, 0), (0, 1))),
+            )
+
+    @property
+    def prior(self) -> Array:
+        """The cells' masses as they were learned."""
+        return np.asarray(self._shares @ self._members)
+
+    @cached_property
+    def estimate(self) -> Array:
+        """The cells' masses after some steps of EM, which undo the widening that keeps rows' intervals honest."""
+        shares = self._shares
+        return np.asarray(
+            em_weights(self._ratios, self._counts, EM_STEPS, MADE_UP_ROWS * shares, shares) @ self._members
+        )
+
+    def _mixing(self, blend: Array) -> Mixing:
+        members, ratios = blend @ self._members, blend @ self._ratios
+        if self._at_null is not None:
+            members = np.vstack([members, np.eye(1, len(self.values), len(self.values) - 1)])
+            ratios = np.vstack([ratios, self._at_null[1]])
+        return Mixing(members, LikelihoodSet(ratios, self._counts))
+
+    @cached_property
+    def free(self) -> Mixing:
+        """Any weights: for figures that the rows fix whatever the shape, as they do a mean."""
+        return self._mixing(np.eye(len(self._shares)))
+
+    @cached_property
+    def smooth(self) -> Mixing:
+        """The prior times any Bernstein polynomial in its own distribution function.
+
+        Without smoothness no rows could say on which side of a threshold a mass lies.
+        """
+        degree = round(4 + 2 * math.log(max(self._counts.sum(), 1)))
+        ranks, edges = np.arange(1, degree + 1)[:, None], np.append(0, self._shares.cumsum()).clip(max=1)
+        return self._mixing(np.diff(betainc(ranks, degree + 1 - ranks, edges), axis=1))
+
+    def nats(self, level: float) -> float:
+        """Exact for the mean of normal values with an unknown variance, which matters on few rows."""
+        rows = max(float(self._counts.sum()), 2)
+        return self._inflation * rows / 2 * math.log1p(stdtrit(rows - 1, (1 + level) / 2) ** 2 / (rows - 1))
+
+    def ends(self, figure: Figure, level: float, smooth: bool) -> tuple[float, float]:
+        """`figure` is a function of the cells' masses."""
+        members, within = self.smooth if smooth else self.free
+
+        def of_weights(weights: Array) -> tuple[float, Array]:
+            value, gradient = figure(weights @ members)
+            return value, members @ gradient
+
+        return within.ends(of_weights, self.nats(level))
+
+    def summed(self, chances: Array, counts: Array, at_null: Array | None) -> Figure:
+        """For some rows' `chances`: how far their summed posterior means move with the weights of `free`."""
+        ratios, means = chances / self._shares[:, None], self._members @ self.values
+        first = float(means @ chances @ counts)
+        if self._at_null is not None and at_null is not None:
+            ratios, means = np.vstack([ratios, at_null]), np.append(means, self._at_null[0])
+
+        def figure(weights: Array) -> tuple[float, Array]:
+            marginals = weights @ ratios + 1e-100
+            each = (weights * means) @ ratios / marginals
+            gradient = means * (ratios @ (counts / marginals)) - ratios @ (counts * each / marginals)
+            return float(each @ counts) - first, gradient
+
+        return figure

@@ -1,0 +1,150 @@
+"""Find the cliff that selection leaves in the z-scores, and learn its height.
+
+Whatever the prior, z-scores are a mixture of unit normals, whose log density curves down by one at most. Counts
+in three windows screen each usual threshold against that. A threshold that stands out is then tested by the
+likelihood ratio of the NPMLE of the z-scores' means, with and without selection.
+"""
+
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+from scipy.special import ndtr, ndtri, xlogy
+
+from empbayes._base.arrays import Array
+from empbayes.data.effects import REACH, Effects
+from empbayes.kernels.selection.significance import Significance
+from empbayes.numerics import best_weights
+
+LEVELS = 0.1, 0.05, 0.01, 0.005, 0.001, 1e-5, 5e-8
+USUAL = [Significance(p) for p in LEVELS] + [
+    Significance(p, side) for side in (1, -1) for p in (0.5, 0.1, 0.05, 0.025, 0.01, 0.005)
+]
+WINDOWS = np.array([0.3, 0.6, 1.0])  # their widths, in z
+SCREEN, DECISIVE = 3.5, 7.0  # nats
+OWN_TOLL = 3.0  # nats, for a threshold that was put at the table's own least z-score
+MOST_TESTED, FEWEST_ROWS, FARTHEST = 5, 10, 30.0
+CELL, SPAN = 0.1, 8.0  # z-scores are counted in cells of this width, to this far from the threshold
+LEAST_OTHERS = 1e-9
+MOST_GROUPS = 20  # of cells, in the test of fit
+
+
+class Cliff(NamedTuple):
+    rule: Significance
+    effects: Effects  # `others`, if it was learned
+    evidence: float  # nats
+
+
+def find_cliff(z: Array, weights: Array, is_size: bool = False) -> Cliff | None:
+    """The likeliest selection, if the evidence for it is decisive. `is_size` says that z has no sign."""
+    if len(z) < FEWEST_ROWS or weights.sum() < FEWEST_ROWS:
+        return None
+    ordered, totals = (
+        np.sort(z),
+        np.append(0, (weights if np.ptp(weights) == 0 else weights[np.argsort(z)]).cumsum()),
+    )
+    least = {2: np.abs(z).min(), 1: ordered[0], -1: -ordered[-1]}
+    own = [
+        Significance(abs(sides) * ndtr(1e-9 - edge), sides)
+        for sides, edge in least.items()
+        if 0.01 < edge < FARTHEST
+    ]
+    rules = [rule for rule in USUAL + own if rule.sides == 2 or not is_size]
+    gains = _screened(ordered, totals, rules)
+    found = []
+    for index in np.argsort(-gains, kind="stable")[:MOST_TESTED].tolist():
+        if gains[index] > SCREEN:
+            cliff = _Counts(z, weights, rules[index], is_size).cliff(False)
+            found.append(cliff._replace(evidence=cliff.evidence - OWN_TOLL * (rules[index] not in USUAL)))
+    best = max(found, key=lambda cliff: cliff.evidence, default=None)
+    return best if best and best.evidence > DECISIVE else None
+
+
+def learn_others(z: Array, weights: Array, rule: Significance, is_size: bool = False) -> Cliff:
+    return _Counts(z, weights, rule, is_size).cliff(True)
+
+
+def _screened(ordered: Array, totals: Array, rules: list[Significance]) -> Array:
+    """For each rule, the most nats that the bound on curvature costs the counts in its windows."""
+    sides, levels = np.array([(rule.sides, rule.p) for rule in rules]).T[:, :, None, None]
+    edges = -ndtri(levels / np.abs(sides)) + WINDOWS[:, None] * np.arange(-1, 3)
+    above, below = (totals[np.searchsorted(ordered, side * edges)] for side in (1, -1))
+    counts = np.diff(above) * (sides != -1) - np.diff(below) * (sides != 1)
+    short, past, further = np.moveaxis(counts, 2, 0)
+    # The likeliest means within the bound are the counts plus x × (1, −2, 1), for the root x of a quadratic.
+    room = np.exp(WINDOWS**2)
+    a, b, c = 4 - room, 4 * past + room * (short + further), past**2 - room * short * further
+    x = np.maximum(2 * c / (b + np.sqrt(np.abs(b**2 - 4 * a * c)) + 1e-300), 0)
+    gains = (xlogy(counts, counts) - xlogy(counts, counts + x[:, :, None] * [1, -2, 1])).sum(axis=2)
+    return np.asarray(np.where((sides[:, 0] == 2) & (edges[:, :, 0] < 0), 0, gains).max(axis=1))
+
+
+class _Counts:
+    """The z-scores in cells that end at a rule's threshold, under mixtures of unit normals."""
+
+    def __init__(self, z: Array, weights: Array, rule: Significance, is_size: bool) -> None:
+        z, cut, self._rule = -z if rule.sides == -1 else z, float(rule.critical()), rule
+        edges = cut + CELL * np.arange(-round((abs(cut) + SPAN) / CELL), round(SPAN / CELL))
+        if rule.sides == 2:
+            edges = np.concatenate([-edges[edges > 0][::-1], [0], edges[edges > 0]])
+        edges = np.concatenate([[-np.inf], edges, [np.inf]])
+        cells = np.searchsorted(edges, z + 1e-11 * np.sign(z), "right") - 1
+        self._counts = np.bincount(cells, weights, len(edges) - 1)
+        lags = edges - np.arange(edges[1] - 3, edges[-2] + 4, 0.25)[:, None]
+        self._chances = np.where(lags[:, 1:] > 0, -np.diff(ndtr(-lags)), np.diff(ndtr(lags)))
+        if is_size:
+            self._chances = (self._chances + self._chances[:, ::-1]) * (edges[1:] > 0)
+        self._is_other = (edges[:-1] < cut - 1e-9) & ((edges[1:] > 1e-9 - cut) | (rule.sides != 2))
+        self._weights: Array | None = None
+
+    def _fitted(self, others: float) -> Array:
+        """Each cell's chance under the likeliest mixture."""
+        chances, seen = self._chances * np.where(self._is_other, others, 1), self._counts > 0
+        chances /= chances.sum(axis=1, keepdims=True) + 1e-300
+        total = self._counts.sum()
+        likelihoods = np.maximum(chances[:, seen], 1e-30)
+        self._weights = best_weights(likelihoods, self._counts[seen] / total, 0.01 / total, self._weights)
+        return np.asarray(self._weights @ chances + 1e-30)
+
+    def _dispersion(self, chances: Array) -> float:
+        """Pearson's, if the fit is clearly bad, as where rows are near copies or their errors are overstated."""
+        total = self._counts.sum()
+        count = int(np.clip(total / 8, 3, MOST_GROUPS))
+        groups = np.minimum((chances.cumsum() - chances / 2) * count, count - 1).astype(np.intp)
+        seen, expected = (np.bincount(groups, each) for each in (self._counts, total * chances))
+        squares = float(((seen - expected) ** 2 / (expected + 1e-9)).sum())
+        return 2 * squares / count if squares > count + 2 * count**0.5 else 1.0
+
+    def cliff(self, always_learned: bool) -> Cliff:
+        @cache
+        def height(log_others: float) -> float:
+            return float(self._counts @ np.log(self._fitted(np.exp(log_others))))
+
+        flat, lowest, any_others = (
+            height(0.0),
+            np.log(LEAST_OTHERS * self._rule.p),
+            self._counts[self._is_other].any(),
+        )
+        best = -np.inf
+        if any_others:
+            best = optimize.minimize_scalar(
+                lambda x: -height(x), bounds=(lowest, 0), options={"xatol": 0.003}
+            ).x
+        rule, top = replace(self._rule, others=float(np.exp(best))), height(best)
+        evidence = (top - flat) / self._dispersion(self._fitted(np.exp(best)))
+        if not (any_others or always_learned):
+            return Cliff(rule, Effects(), evidence)
+
+        def end(limit: float) -> float:
+            if height(limit) > top - REACH**2 / 2:
+                return float(limit == 0)
+            root = optimize.brentq(
+                lambda x: height(x) - top + REACH**2 / 2, max(best, lowest), limit, xtol=0.003
+            )
+            return float(np.exp(root))
+
+        low, high = end(lowest), end(0.0)
+        numbers = np.exp([best]), np.array([(high - low) / (2 * REACH)]), np.array([[low, high]])
+        return Cliff(rule, Effects(("others",), *numbers), evidence)
