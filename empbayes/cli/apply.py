@@ -74,11 +74,11 @@ def _model_of(saved: dict[Any, Any], label: str) -> Any:
 
 def _kernel(model: Any) -> eb.Kernel:
     from empbayes.kernels.building import as_kernel
+    from empbayes.kernels.selection.base import plain_kernel
 
     if isinstance(model, eb.Fit) and model.unit_model:
         return model.unit_model.kernel
     source = (
         model if isinstance(model, eb.Prior) else model.prior if isinstance(model, eb.Fit) else model.learned
     )
-    kernel: eb.Kernel = source.reader.kernel if source.reader else as_kernel(source.kernel or "normal")
-    return kernel
+    return plain_kernel(source.reader.kernel if source.reader else as_kernel(source.kernel or "normal"))

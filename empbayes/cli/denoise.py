@@ -3,6 +3,7 @@
 import argparse
 import math
 import sys
+from dataclasses import asdict
 from typing import Any
 
 import empbayes as eb
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "none, if no value is exactly null; or empirical, to learn the null of z-scores",
     )
     flags.add_covariates(parser)
+    flags.add_selection(parser, "auto")
     parser.add_argument(
         "--use-noise",
         action=argparse.BooleanOptionalAction,
@@ -62,10 +64,12 @@ def run(arguments: argparse.Namespace) -> None:
     given = data.load(arguments, noise, extra_columns(noise))
     # Where only the rows can tell whether there is a null, its columns are checked at writing.
     is_location = not given.long and noise.for_data(given.arrays["y"]).is_location
-    has_null = isinstance(arguments.null, float | list) or is_location
+    has_null = isinstance(arguments.null, float | list) or is_location or noise.null is not None
     files = output.Output(arguments, given, noise, FIGURES + NULL_FIGURES if has_null else FIGURES)
     options = {name: getattr(arguments, name) for name in ("null", "use_noise", "seed")}
     options |= {"kernel": noise, "prior": family, "progress": sys.stderr.isatty(), **learned}
+
+    options |= flags.selection_of(arguments)
 
     def work(part: data.Data, _: str) -> Result:
         post = eb.denoise(**part.call, **options)
@@ -94,6 +98,7 @@ def _summary(post: eb.Posterior) -> dict[str, Any]:
         "null_share": None if post.learned.null_priors is None else post.null_share.tolist(),
         "sign_calls": (post.svalue <= CALL_RATE).sum(axis=0).tolist() if post.has_null else None,
         **({"new_groups": new} if (new := post.new_groups) else {}),
+        **({"selection": asdict(rule)} if isinstance(rule := post.selection, eb.Significance) else {}),
         **({} if (corr := post.noise_corr) is None else {"noise_corr": corr.tolist()}),
     }
 

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="for truncated counts: predict the new species from X times the effort again (default: 1)",
     )
+    flags.add_selection(parser, "none")
     parser.add_argument("--threads", type=int, metavar="N", help="at most this many (default: every core)")
     parser.add_argument(
         "--scheduler", metavar="ADDRESS", help="of a Dask cluster that can read the Parquet file"
@@ -52,10 +53,12 @@ def run(arguments: argparse.Namespace) -> None:
     species = getattr(model.kernel, "truncated", False) and len(arguments.y) == 1 and arguments.unit is None
     if arguments.effort is not None and not species:
         raise InputError("--effort is for one column of counts whose zeros are never seen (--truncated).")
+    if arguments.selected is not None and arguments.scheduler:
+        raise InputError("--selected learns from rows in memory, so it does not go with --scheduler.")
     from empbayes._base.threads import single_threaded_libraries
     from empbayes.cli import streamed
 
-    if streamed.is_wanted(arguments, model):
+    if arguments.selected is None and streamed.is_wanted(arguments, model):
         file = streamed.StreamedFile(arguments, model.kernel)
         with file.rows() as rows, file.given.own_names():
             fit = model.fit(rows, progress=sys.stderr.isatty()).without_rows()
@@ -66,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
     files = output.Output(arguments, given, model.kernel, ["mean"])
 
     def work(part: data.Data, label: str) -> Result:
-        fit = model.fit(**part.call, progress=sys.stderr.isatty())
+        fit = model.fit(**part.call, **flags.selection_of(arguments), progress=sys.stderr.isatty())
         unseen = _unseen(fit, arguments.effort) if species else {}
         with single_threaded_libraries(model.settings.threads):
             means = {"mean": fit.posterior_mean()} if arguments.out else {}

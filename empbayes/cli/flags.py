@@ -77,6 +77,37 @@ def add_covariates(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, type=_names, action="extend", default=[], metavar="A[,B]", help=meaning)
 
 
+def add_selection(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--selected",
+        type=_selected,
+        default=default,
+        metavar="P",
+        help="the table holds the rows with a two-sided p under P, and a learned share of the others; or auto, "
+        f"to look for such a rule; or none (default: {default})",
+    )
+
+
+def selection_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The library's keyword. A kernel's own column of that name wins."""
+    import empbayes as eb
+
+    level = arguments.selected
+    rule = eb.Significance(level, others=None) if isinstance(level, float) else level
+    return {} if "selection" in arguments.columns else {"selection": rule}
+
+
+def _selected(text: str) -> float | str | None:
+    if text.lower() in ("auto", "none"):
+        return "auto" if text.lower() == "auto" else None
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(
+        f'"{text}" is not a level between 0 and 1, such as 0.05, nor auto or none'
+    )
+
+
 def flag_of(argument: str) -> str:
     return "--" + argument.replace("_", "-")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -154,10 +155,13 @@ def denoise(
             is_correlated = kept.corr is not None and columns.get("corr") is None
             reader = kept if kept.counts or kept.slope or is_correlated else reader
         data = read(reader)
-        if isinstance(family, Prior) and looks:  # a prior of selected rows is for such rows alone
-            own = family.kernel
-            selection = own.rule if isinstance(own, Selected) else None
-        if (chosen := with_selection(reader, selection, data, y, columns)) is not reader:
+        if not isinstance(family, Prior) or not looks:
+            chosen = with_selection(reader, selection, data, y, columns)
+        elif isinstance(own := family.kernel, Selected):  # a prior of selected rows is for such rows alone
+            chosen = replace(reader, kernel=Selected(kernel, own.rule, own.effects, own.pool))
+        else:
+            chosen = reader
+        if chosen is not reader:
             data = read(reader := chosen)
         box = data.box(bounds)
         if isinstance(family, Prior):

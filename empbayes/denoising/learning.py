@@ -13,6 +13,7 @@ from empbayes._base.errors import InputError
 from empbayes.data.effects import Effects
 from empbayes.denoising.coherence import coherent
 from empbayes.denoising.corrections.correlation import first_estimate
+from empbayes.denoising.corrections.pooled_errors import error_pool
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.corrections.weighing import Weighed, has_stated_errors, weighed
 from empbayes.denoising.covariates.choosing import SideInformation
@@ -31,6 +32,7 @@ from empbayes.denoising.work import Work
 from empbayes.kernels.capabilities import NormalNoise, coordinate_of, precision_column
 from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.evaluator import is_additive
+from empbayes.kernels.selection.base import Selected
 from empbayes.numerics.box import Box
 from empbayes.numerics.link import Link
 from empbayes.priors.base import Prior
@@ -71,6 +73,11 @@ def learn(
     is_matched = reader.moderation is not None and "corr" in data.given
     if forced and is_matched:
         raise InputError("With df and corr, the errors that are used depend on y. Leave out use_noise.")
+    # A prior that follows side information needs each row's own chance of being kept.
+    pool = None if forced or data.covariates else error_pool(data)
+    if pool is not None and isinstance(chosen := reader.kernel, Selected):
+        reader = replace(reader, kernel=Selected(chosen.kernel, chosen.rule, chosen.effects, pool))
+        data, request = read(reader), request._replace(use_noise=False)
     reader = reader.noticing_counts(data, repair=not forced)
     if reader.counts is not None:
         data = read(reader)

@@ -19,7 +19,11 @@ def sides_of_p_values(posteriors: UnderPrior, cuts: Array) -> Array:
     Real p-values need not come from shifted normals, so this is all that they say of the null (Storey 2002).
     """
     data = posteriors.data
-    ones = replace(data, rows=replace(data.rows, y=np.ones(len(data.rows)), located=None), noisy=np.ones(len(data.rows), bool))
+    ones = replace(
+        data,
+        rows=replace(data.rows, y=np.ones(len(data.rows)), located=None),
+        noisy=np.ones(len(data.rows), bool),
+    )
     flat = replace(posteriors, data=ones)
     if posteriors.prior.rows == 1:
         flat = replace(flat, data=ones.take(np.zeros(1, np.intp)))

@@ -6,7 +6,6 @@ likelihood ratio of the NPMLE of the z-scores' means, with and without selection
 """
 
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from scipy.special import ndtr, ndtri, xlogy
 from empbayes._base.arrays import Array
 from empbayes.data.effects import REACH, Effects
 from empbayes.kernels.selection.significance import Significance
-from empbayes.numerics import best_weights
+from empbayes.numerics import best_weights, em_weights
 
 LEVELS = 0.1, 0.05, 0.01, 0.005, 0.001, 1e-5, 5e-8
 USUAL = [Significance(p) for p in LEVELS] + [
@@ -24,17 +23,20 @@ USUAL = [Significance(p) for p in LEVELS] + [
 ]
 WINDOWS = np.array([0.3, 0.6, 1.0])  # their widths, in z
 SCREEN, DECISIVE = 3.5, 7.0  # nats
-OWN_TOLL = 3.0  # nats, for a threshold that was put at the table's own least z-score
+OWN_TOLL, OTHERS_TOLL = (
+    3.0,
+    1.0,
+)  # nats: for a threshold at the table's own least z-score; for learning others
 MOST_TESTED, FEWEST_ROWS, FARTHEST = 5, 10, 30.0
 CELL, SPAN = 0.1, 8.0  # z-scores are counted in cells of this width, to this far from the threshold
-LEAST_OTHERS = 1e-9
+LEAST_OTHERS, EM_STEPS = 1e-6, 10
+LOW_CLIFF, NEAR, SHARP = 0.3, 3, 3.0  # with more others, counts in so many cells must step by so many errors
 MOST_GROUPS = 20  # of cells, in the test of fit
 
 
 class Cliff(NamedTuple):
     rule: Significance
     effects: Effects  # `others`, if it was learned
-    evidence: float  # nats
 
 
 def find_cliff(z: Array, weights: Array, is_size: bool = False) -> Cliff | None:
@@ -51,15 +53,19 @@ def find_cliff(z: Array, weights: Array, is_size: bool = False) -> Cliff | None:
         for sides, edge in least.items()
         if 0.01 < edge < FARTHEST
     ]
-    rules = [rule for rule in USUAL + own if rule.sides == 2 or not is_size]
+    usual, own = ([rule for rule in each if rule.sides == 2 or not is_size] for each in (USUAL, own))
+    rules = usual + own
     gains = _screened(ordered, totals, rules)
-    found = []
+    tested = []
     for index in np.argsort(-gains, kind="stable")[:MOST_TESTED].tolist():
         if gains[index] > SCREEN:
-            cliff = _Counts(z, weights, rules[index], is_size).cliff(False)
-            found.append(cliff._replace(evidence=cliff.evidence - OWN_TOLL * (rules[index] not in USUAL)))
-    best = max(found, key=lambda cliff: cliff.evidence, default=None)
-    return best if best and best.evidence > DECISIVE else None
+            counts, toll = _Counts(z, weights, rules[index], is_size), OWN_TOLL * (index >= len(usual))
+            tested.append((counts.gain - toll, counts))
+    if not tested:
+        return None
+    gain, best = max(tested, key=lambda pair: pair[0] - OTHERS_TOLL * pair[1].has_others)
+    dispersion = best.dispersion()
+    return best.cliff(False) if gain > DECISIVE * dispersion and best.is_sharp(dispersion) else None
 
 
 def learn_others(z: Array, weights: Array, rule: Significance, is_size: bool = False) -> Cliff:
@@ -98,6 +104,15 @@ class _Counts:
             self._chances = (self._chances + self._chances[:, ::-1]) * (edges[1:] > 0)
         self._is_other = (edges[:-1] < cut - 1e-9) & ((edges[1:] > 1e-9 - cut) | (rule.sides != 2))
         self._weights: Array | None = None
+        self.has_others, flat = bool(self._counts[self._is_other].any()), self._height(0.0)
+        self._best, self._lowest = -np.inf, float(np.log(LEAST_OTHERS * rule.p))
+        if self.has_others:
+            limits, options = (self._lowest, 0), {"xatol": 0.003}
+            self._best = optimize.minimize_scalar(
+                lambda x: -self._height(x), bounds=limits, options=options
+            ).x
+        self._top = self._height(self._best)
+        self.gain = self._top - flat  # nats, over no selection
 
     def _fitted(self, others: float) -> Array:
         """Each cell's chance under the likeliest mixture."""
@@ -105,46 +120,53 @@ class _Counts:
         chances /= chances.sum(axis=1, keepdims=True) + 1e-300
         total = self._counts.sum()
         likelihoods = np.maximum(chances[:, seen], 1e-30)
-        self._weights = best_weights(likelihoods, self._counts[seen] / total, 0.01 / total, self._weights)
+        shares = self._counts[seen] / total
+        # With a little of every atom, EM makes sure that no cell starts with next to no chance.
+        start = None if self._weights is None else 0.99 * self._weights + 0.01 / len(likelihoods)
+        start = em_weights(likelihoods, shares, EM_STEPS, start=start)
+        self._weights = best_weights(likelihoods, shares, 0.02 / total, start, in_order=True)
         return np.asarray(self._weights @ chances + 1e-30)
 
-    def _dispersion(self, chances: Array) -> float:
-        """Pearson's, if the fit is clearly bad, as where rows are near copies or their errors are overstated."""
-        total = self._counts.sum()
+    def _height(self, log_others: float) -> float:
+        return float(self._counts @ np.log(self._fitted(np.exp(log_others))))
+
+    def dispersion(self) -> float:
+        """Pearson's, if the fit is clearly bad, as where rows are near copies or errors are overstated."""
+        total, chances = self._counts.sum(), self._fitted(np.exp(self._best))
         count = int(np.clip(total / 8, 3, MOST_GROUPS))
         groups = np.minimum((chances.cumsum() - chances / 2) * count, count - 1).astype(np.intp)
         seen, expected = (np.bincount(groups, each) for each in (self._counts, total * chances))
         squares = float(((seen - expected) ** 2 / (expected + 1e-9)).sum())
         return 2 * squares / count if squares > count + 2 * count**0.5 else 1.0
 
-    def cliff(self, always_learned: bool) -> Cliff:
-        @cache
-        def height(log_others: float) -> float:
-            return float(self._counts @ np.log(self._fitted(np.exp(log_others))))
+    def is_sharp(self, dispersion: float) -> bool:
+        """A low cliff must show as a step in the counts beside it, since noise that is not normal can mimic one.
 
-        flat, lowest, any_others = (
-            height(0.0),
-            np.log(LEAST_OTHERS * self._rule.p),
-            self._counts[self._is_other].any(),
-        )
-        best = -np.inf
-        if any_others:
-            best = optimize.minimize_scalar(
-                lambda x: -height(x), bounds=(lowest, 0), options={"xatol": 0.003}
-            ).x
-        rule, top = replace(self._rule, others=float(np.exp(best))), height(best)
-        evidence = (top - flat) / self._dispersion(self._fitted(np.exp(best)))
-        if not (any_others or always_learned):
-            return Cliff(rule, Effects(), evidence)
+        At zero it is not trusted at all: counts that tie put a heap there.
+        """
+        if self._best < np.log(LOW_CLIFF):
+            return True
+        if not self._rule.critical() > 0:
+            return False
+        first = int(np.flatnonzero(self._is_other)[-1]) + 1
+        counts = self._counts + self._counts[::-1] * (self._rule.sides == 2)
+        near = counts[first - 2 * NEAR : first + 2 * NEAR].reshape(4, NEAR).sum(axis=1) + 0.5
+        contrast = np.array([1, -3, 3, -1])  # zero for any log density that is a parabola
+        return bool(contrast @ np.log(near) > SHARP * np.sqrt(dispersion * contrast**2 @ (1 / near)))
+
+    def cliff(self, always_learned: bool) -> Cliff:
+        rule = replace(self._rule, others=float(np.exp(self._best)))
+        if not (self.has_others or always_learned):
+            return Cliff(rule, Effects())
 
         def end(limit: float) -> float:
-            if height(limit) > top - REACH**2 / 2:
-                return float(limit == 0)
-            root = optimize.brentq(
-                lambda x: height(x) - top + REACH**2 / 2, max(best, lowest), limit, xtol=0.003
-            )
-            return float(np.exp(root))
+            def fall(log_others: float) -> float:
+                return self._top - self._height(log_others) - REACH**2 / 2
 
-        low, high = end(lowest), end(0.0)
-        numbers = np.exp([best]), np.array([(high - low) / (2 * REACH)]), np.array([[low, high]])
-        return Cliff(rule, Effects(("others",), *numbers), evidence)
+            if fall(limit) < 0:
+                return float(limit == 0)
+            return float(np.exp(optimize.brentq(fall, max(self._best, self._lowest), limit, xtol=0.003)))
+
+        low, high = end(self._lowest), end(0.0)
+        numbers = np.exp([self._best]), np.array([(high - low) / (2 * REACH)]), np.array([[low, high]])
+        return Cliff(rule, Effects(("others",), *numbers))

@@ -42,7 +42,7 @@ class Localization:
                 rows = located(data.kernel, bins, box, CPU)
         self._data, self._rows, self._box, self._prior = data, rows, box, prior
         self._df = max(min(2 * _distinct_atoms(prior, rows, box), len(rows)) - 1, FEWEST_DF)
-        self._nodes = np.union1d(_grid(rows, box), prior.points)
+        self._nodes = np.union1d(node_grid(rows, box), prior.points)
         self._set = self._on(self._nodes)
 
     def _on(self, nodes: Array) -> LikelihoodSet:
@@ -65,7 +65,7 @@ class Localization:
             if not self._rows.centres.min() <= own.centres[0, 0] <= self._rows.centres.max() or (
                 own.widths[0, 0] < self._rows.widths.min() / 2
             ):
-                more.append(_grid(own, self._box))
+                more.append(node_grid(own, self._box))
         if len(extra := np.concatenate(more)):
             within = self._on(nodes := np.union1d(nodes, extra))
         values = _values(function, nodes)
@@ -108,7 +108,7 @@ def _distinct_atoms(prior: DiscretePrior, rows: Rows, box: Box) -> int:
     return count
 
 
-def _grid(rows: Rows, box: Box) -> Array:
+def node_grid(rows: Rows, box: Box, most: int = MOST_NODES) -> Array:
     """Even on the link's real line where the rows are, and then ever wider out to the bounds."""
     link = Link(box)
     centres, widths = (part[:, 0] for part in link.bumps(box.clip(rows.centres), rows.widths))
@@ -117,9 +117,7 @@ def _grid(rows: Rows, box: Box) -> Array:
     # Each gap between rows gets nodes for its length in noise widths, up to eight of them.
     lengths = np.minimum(np.diff(centres) / np.minimum(widths[1:], widths[:-1]), 8)
     places = np.append(0, lengths.cumsum())
-    inside = np.interp(
-        np.linspace(0, places[-1], min(int(places[-1] / STEP) + 2, MOST_NODES)), places, centres
-    )
+    inside = np.interp(np.linspace(0, places[-1], min(int(places[-1] / STEP) + 2, most)), places, centres)
     line = np.concatenate([centres[0] - widths[0] * OUTWARD, inside, centres[-1] + widths[-1] * OUTWARD])
     ends = np.append(box.low, box.high)
     return np.unique(np.append(link.values(line[:, None]), ends[np.isfinite(ends)]))

@@ -64,7 +64,9 @@ class LikelihoodSet:
             if not lags.max() > 0:
                 break
             if not price:  # the multiple that would reach the edge if each row's component were known
-                price = np.sqrt(nats / 2) / (np.sqrt(lags**2 @ weights / self._total) + lags.max() / self._total)
+                price = np.sqrt(nats / 2) / (
+                    np.sqrt(lags**2 @ weights / self._total) + lags.max() / self._total
+                )
             before, (weights, price, rest) = weights, self._edge(lags, nats, weights, price)
             value, turned = figure(weights)
             farthest = side * max(side * farthest, side * value + rest)
@@ -84,5 +86,9 @@ class LikelihoodSet:
                 break
             low, high = (price, high) if spent < nats else (low, price)
             guess = price * np.clip(np.sqrt(nats / (spent + 1e-12)), 0.1, 10)
-            price = guess if low * 1.1 < guess < high / 1.1 or not 0 < low < high < np.inf else np.sqrt(low * high)
+            price = (
+                guess
+                if low * 1.1 < guess < high / 1.1 or not 0 < low < high < np.inf
+                else np.sqrt(low * high)
+            )
         return weights, price, float(min((nats - spent) / price, left))

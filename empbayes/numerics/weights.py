@@ -7,7 +7,12 @@ from empbayes.numerics.simplex import minimise_on_simplex
 
 
 def best_weights(
-    likelihoods: Array, shares: Array, tol: float, start: Array | None = None, bonus: Array | None = None, in_order: bool = False
+    likelihoods: Array,
+    shares: Array,
+    tol: float,
+    start: Array | None = None,
+    bonus: Array | None = None,
+    in_order: bool = False,
 ) -> Array:
     """Maximise by the Newton solver's corrective step. `likelihoods` is (components, rows), and positive.
 
@@ -28,7 +33,8 @@ def best_weights(
             wanted[:-1] &= heights[:-1] > heights[1:]
         used = np.flatnonzero((weights > 0) | wanted)
         ratios, start = likelihoods[used] / marginals, weights[used]
-        move = minimise_on_simplex((ratios * shares) @ ratios.T, heights[used], start) - start
+        # Adding one changes no move on the simplex, and gives a scale to a component that no row suits.
+        move = minimise_on_simplex((ratios * shares) @ ratios.T + 1, heights[used], start) - start
         change = move @ ratios
         # A Newton step can at most double a small marginal, so none may fall by more than half.
         step = min(1, 0.5 / max(-change.min(), 1e-300))

@@ -1,5 +1,7 @@
 """One function for each panel."""
 
+from itertools import pairwise
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
@@ -15,7 +17,7 @@ from empbayes.plots.check import VERDICTS, Check
 from empbayes.plots.view import View
 from empbayes.priors import ConditionalPrior, DiscretePrior
 
-DOTS = 3000
+DOTS, BAND_STEPS = 3000, 10
 GREYS = LinearSegmentedColormap.from_list("rows", ["white", "#555d66"])
 
 
@@ -106,6 +108,8 @@ def prior(axes: Axes, view: View) -> None:
         points, shares = points[~far], shares[~far]
     if len(shown) == 1:
         _line_prior(axes, points[:, 0], shares, rest[:, 0], rest_share)
+        if len(rest) and view.population:
+            _band(axes, view, rest[:, 0])
     else:
         if len(rest):
             _dots(axes, rest, MODEL, "draws")
@@ -127,6 +131,16 @@ def prior(axes: Axes, view: View) -> None:
             else f"The prior, before each {view.noun}'s shift and scale"
         )
     finish(axes, title, *names[:2])
+
+
+def _band(axes: Axes, view: View, draws: Array) -> None:
+    """For each of a few stretches, the interval of its mean density."""
+    assert view.population
+    edges = np.linspace(*np.quantile(draws, [0.005, 0.995]), BAND_STEPS + 1)
+    shares = [view.population.prob(above=a, below=b, level=view.level)[1:] for a, b in pairwise(edges)]
+    low, high = np.transpose(shares) / (np.diff(edges) + 1e-300)
+    axes.stairs(high, edges, baseline=low, fill=True, color=PALE, zorder=0, label=f"{view.level:.0%} band")
+    axes.set_ylim(0, max(axes.get_ylim()[1], 1.03 * high.max()))
 
 
 def _areas(shares: Array, largest: float) -> Array:

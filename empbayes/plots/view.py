@@ -12,6 +12,7 @@ import torch
 from empbayes._base.arrays import Array, Index, check_count, check_number
 from empbayes._base.errors import InputError, unknown
 from empbayes.denoising import Posterior, PosteriorModel
+from empbayes.denoising.population.figures import Population
 from empbayes.fitting import Fit
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
@@ -221,6 +222,12 @@ class View:
     @cached_property
     def moments(self) -> tuple[Array, Array]:
         return _moments(self.posteriors)
+
+    @property
+    def population(self) -> Population | None:
+        """For a posterior of one number, with rows to learn from."""
+        is_plain = self.dimension == 1 and self.has_sample and not self.transformed
+        return self.posterior.population if self.posterior and is_plain else None
 
     @cached_property
     def prior_draws(self) -> Array:

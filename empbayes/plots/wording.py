@@ -5,7 +5,10 @@ import re
 import numpy as np
 
 from empbayes._base.arrays import Array
+from empbayes.denoising.population.figures import Estimate
+from empbayes.denoising.summary import selection_lines
 from empbayes.fitting import Fit
+from empbayes.kernels.selection.base import Selected
 from empbayes.kernels.units import Units
 from empbayes.plots.view import View
 from empbayes.priors import ConditionalPrior, DiscretePrior, PatternPrior
@@ -65,6 +68,13 @@ def findings(view: View) -> list[str]:
     if view.has_sample and not view.transformed:
         lines += [_spread(view, axis) for axis in view.axes]
         lines += _infinities(view)
+    if population := view.population:
+        lines.append(
+            f"The true values have a mean of {_estimate(population.mean())}, and a standard deviation of "
+            f"{_estimate(population.sd())}. Each range in brackets is a 90% interval."
+        )
+    if view.rows is not None and isinstance(chosen := view.data.kernel, Selected):
+        lines += [f"{line[0].upper()}{line[1:]}." for line in selection_lines(chosen)]
     if view.posterior and view.null is not None and has_signs(view):
         called = (view.posterior.svalue <= 0.1).reshape(view.means.shape)
         lines += [
@@ -84,6 +94,11 @@ def findings(view: View) -> list[str]:
             + f"Such points overstate how sure each {noun} is: for intervals, use denoise."
         )
     return lines
+
+
+def _estimate(found: Estimate) -> str:
+    estimate, low, high = np.ravel(found)
+    return "{} ({} to {})".format(*(number(value, 5 * (high - low)) for value in (estimate, low, high)))
 
 
 def _infinities(view: View) -> list[str]:

@@ -17,6 +17,7 @@ from empbayes.fitting import Fit
 from empbayes.kernels import NormalNoise
 from empbayes.kernels.dataset import MAX_DIMENSION
 from empbayes.kernels.projected import Projected
+from empbayes.kernels.selection.base import Selected
 from empbayes.numerics import Link
 from empbayes.priors import ConditionalPrior, NormalMixturePrior, Prior, ShiftedPrior
 from empbayes.priors.shifted import Anchor
@@ -127,6 +128,12 @@ def reader(reader: Reader) -> bool:
     corr = np.eye(1) if reader.corr is None else reader.corr
     square = 0 < len(corr) == corr.shape[1] and _finite(corr)
     return moderation != () and matched and math.isfinite(reader.slope) and square
+
+
+def selected(kernel: Selected) -> bool:
+    if (pool := kernel.pool) is None:
+        return True
+    return len(pool) > 0 and pool.shape[1] == 5 and _finite(pool) and bool((pool[:, [0, 2, 3]] > 0).all())
 
 
 def projected(kernel: Projected) -> bool:

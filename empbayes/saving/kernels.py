@@ -65,7 +65,7 @@ class Kernels:
                     "A selection by a function cannot be saved, since a file holds no code. Use pickle, or "
                     "eb.Significance if that is the rule."
                 )
-            return Selected(kernel.kernel, kernel.rule, kernel.effects)
+            return Selected(kernel.kernel, kernel.rule, kernel.effects, kernel.pool)
         if type(kernel) in (Independent, ScaledCounts, MovingErrors, LinearPredictor, Projected):
             return kernel
         if (named := _named(kernel)) is not None:

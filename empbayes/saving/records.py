@@ -248,7 +248,9 @@ RECORDS = {
     "independent": _record(Independent, "parts: [kernel]", lambda kernel: kernel.parts),
     "scaled_counts": _record(ScaledCounts, "top: number, vagueness: number", checks.scaled_counts),
     "moving_errors": _record(MovingErrors, ""),
-    "selected": _record(Selected, "kernel: kernel, rule: significance, effects: effects"),
+    "selected": _record(
+        Selected, "kernel: kernel, rule: significance, effects: effects, pool: matrix?", checks.selected
+    ),
     "significance": _record(
         Significance,
         "p: number, sides: number, others: number",

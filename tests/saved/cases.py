@@ -129,6 +129,16 @@ def projected(rng, n):
     return {"y": y, "se": np.ones((n, 1)), "projection": matrices}
 
 
+def significant(rng, n):
+    rows = effects(rng, 5 * n)
+    kept = np.flatnonzero((np.abs(rows["y"]) > 1.96 * rows["se"]) | (rng.random(5 * n) < 0.05))[:n]
+    return {name: values[kept] for name, values in rows.items()}
+
+
+def p_values(rng, n):
+    return {"y": rng.random(n) ** rng.choice([1, 6], n)}
+
+
 def truncated(name):
     return {"kernel": {"name": name, "truncated": True}}
 
@@ -183,6 +193,8 @@ CASES = {
     "units": (eb.denoise, repeated, NORMAL),
     "conditions": (eb.denoise, conditions, {"corr": "estimate", "prior": "patterns"}),
     "projected": (eb.denoise, projected, NORMAL),
+    "selected": (eb.denoise, significant, {"selection": eb.Significance(others=None), **NORMAL}),
+    "kernel_p_value": (eb.denoise, p_values, {"kernel": "p_value", **NORMAL}),
     "given_share": (given_share, stepped, {}),
     "given": (given, linked, {"use_noise": True, "null": None, **NORMAL}),
     "prior_alone": (prior, estimated, {"null": None, **NORMAL}),

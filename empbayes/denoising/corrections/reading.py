@@ -176,7 +176,10 @@ class Reader:
             kernel, noise = as_kernel("student_t"), {"df": df}
             if isinstance(chosen := self.kernel, Selected) and isinstance(chosen.rule, Significance):
                 # The rows were tested with their own errors, and not the moderated ones.
-                kernel, noise[CUT] = Selected(kernel, chosen.rule), chosen.rule.critical(stated_df) * stated
+                kernel, noise[CUT] = (
+                    Selected(kernel, chosen.rule, chosen.effects, chosen.pool),
+                    chosen.rule.critical(stated_df) * stated,
+                )
         if self.empirical_null is not None:
             values, se = self.empirical_null.applied(values, se)
         if self.slope:

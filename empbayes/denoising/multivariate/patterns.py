@@ -27,6 +27,7 @@ MOST_LONE = 50  # conditions that get a pattern of their own
 MOST_SCREENED = 4000  # rows, on which the scaled patterns that have no weight are found and dropped
 MOST_STRONG, FEWEST_STRONG = 1000, 10  # rows with clear effects, to learn patterns from
 LEARNED = 1, 2, 3, 5, 8  # the numbers of data-driven patterns that are tried
+MOST_FACTORS = 6  # that each get a pattern, so that effects in blocks of conditions have their zeros
 SAME_SHAPE = 0.99  # the cosine between two covariances
 RELATED = {"equal": 1, "related 0.85": 0.85, "related 0.5": 0.5, "independent": 0}  # by their correlation
 
@@ -144,7 +145,23 @@ def _learned(table: NormalLikelihood, z: Tensor, squares: Tensor) -> list[tuple[
             break
     best = max(fits, key=lambda fit: fit.score)
     patterns = [(f"learned {n}", best.normals[k]) for n, k in enumerate(np.argsort(-best.sizes), 1)]
+    zero = overall.mean
+    for number, loadings in enumerate(_varimax(fits[0].normals[0].factors).T, 1):
+        patterns.append((f"factor {number}", FactorNormal(zero, zero, loadings[:, None])))
     # Strong rows were picked partly for their noise, so each pattern also enters without its diagonal.
     return patterns + [
-        (name, n._replace(variances=0 * n.variances)) for name, n in patterns if n.factors.any()
+        (name, n._replace(variances=0 * n.variances))
+        for name, n in patterns
+        if n.factors.any() and n.variances.any()
     ]
+
+
+def _varimax(factors: Array) -> Array:
+    """The leading factors, turned so that each loads on few conditions (Kaiser 1958). None if there is but one."""
+    if factors.shape[1] < 2:
+        return factors[:, :0]
+    factors = turned = factors[:, :MOST_FACTORS]
+    for _ in range(50):
+        left, _, right = np.linalg.svd(factors.T @ (turned**3 - turned * (turned**2).mean(axis=0)))
+        turned = factors @ left @ right
+    return turned

@@ -9,13 +9,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, ndtr, stdtrit
+from scipy.special import betainc, ndtr, ndtri, stdtrit
 
 from empbayes._base.arrays import Array
 from empbayes.numerics import em_weights
 from empbayes.numerics.likelihood_set import Figure, LikelihoodSet
 
-SLICES, REACH = 40, 3.6  # their number, and the normal score of the outermost edge
+SLICES = 40
+OUTERMOST = 0.7  # rows' worth of the prior in each end slice; finer ones would let a stray row lie anywhere
+GROWTH = (
+    9  # of the polynomials' degree, in the log of the rows; at 2, tail shares were covered 81% of the time
+)
 MADE_UP_ROWS, EM_STEPS = 2.0, 20  # an estimate starts from the prior, and is held near it by so many rows
 
 
@@ -26,10 +30,11 @@ class Cells(NamedTuple):
     masses: Array
     uppers: Array  # each cell ends here, and holds this value if it is a point mass
 
-    def slice_ends(self) -> Array:
+    def slice_ends(self, rows: float) -> Array:
         """The last cell of each slice. A point mass is a slice of its own."""
         totals = self.masses.cumsum()
-        even = np.searchsorted(totals, ndtr(np.linspace(-REACH, REACH, SLICES - 1)))
+        reach = -ndtri(np.clip(OUTERMOST / rows, 1e-5, 0.2))
+        even = np.searchsorted(totals, ndtr(np.linspace(-reach, reach, SLICES - 1)))
         points = np.flatnonzero((self.values == self.uppers) & (self.masses > 1e-3))
         ends = np.unique(np.concatenate([even, points, points - 1, [len(totals) - 1]]))
         return np.asarray(ends[(ends >= 0) & (ends < len(totals))])
@@ -57,7 +62,7 @@ class Slices:
         at_null: tuple[float, Array] | None,
         inflation: float,
     ) -> None:
-        ends = cells.slice_ends()
+        ends = cells.slice_ends(counts.sum())
         inside = np.searchsorted(ends, np.arange(len(cells.values))) == np.arange(len(ends))[:, None]
         self._shares = inside @ cells.masses
         self._members = inside * cells.masses / self._shares[:, None]
@@ -100,7 +105,7 @@ class Slices:
 
         Without smoothness no rows could say on which side of a threshold a mass lies.
         """
-        degree = round(4 + 2 * math.log(max(self._counts.sum(), 1)))
+        degree = round(GROWTH * math.log(max(self._counts.sum(), 3)))
         ranks, edges = np.arange(1, degree + 1)[:, None], np.append(0, self._shares.cumsum()).clip(max=1)
         return self._mixing(np.diff(betainc(ranks, degree + 1 - ranks, edges), axis=1))
 

@@ -117,7 +117,10 @@ class Slicer:
     def chances(self, posteriors: UnderPrior, axis: int) -> tuple[Array, Array | None]:
         """(slices, rows): each row's chance of each slice. Also its likelihood at the null, over its marginal."""
         cells = self._cells(axis)
-        edges, dimension = cells.uppers[cells.slice_ends()][:-1], posteriors.prior.dimension
+        edges, dimension = (
+            cells.uppers[cells.slice_ends(self._rows.data.rows.weights.sum())][:-1],
+            posteriors.prior.dimension,
+        )
 
         def work(block: RowPosteriors, rows: slice) -> Array:
             found = [

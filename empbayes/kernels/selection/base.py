@@ -23,11 +23,17 @@ LOG_CHANCE = "log chance"  # a column of the checked rows: of each being kept, g
 
 
 class Selected(Kernel):
-    """`effects` has what was learned of the rule. `for_data` gives the form that suits some rows."""
+    """`effects` has what was learned of the rule. `for_data` gives the form that suits some rows.
+
+    `pool` describes the errors before selection, if they are taken to say nothing of theta: see `Significant`.
+    """
 
     is_location = False
 
-    def __init__(self, kernel: Kernel, rule: Rule, effects: Effects | None = None) -> None:
+    def __init__(
+        self, kernel: Kernel, rule: Rule, effects: Effects | None = None, pool: Array | None = None
+    ) -> None:
+        self.pool = pool
         self.kernel, self.rule, self.effects = kernel, rule, effects or Effects()
         self.shape, self.theta_names, self.precision = kernel.shape, kernel.theta_names, kernel.precision
         self.discrete, self.smooth, self.resolution = kernel.discrete, kernel.smooth, kernel.resolution
@@ -39,7 +45,7 @@ class Selected(Kernel):
         kernel = self.kernel.for_data(y)
         is_plain = y.ndim == 1 and isinstance(kernel, NormalNoise | StudentNoise)
         form = Significant if is_plain and isinstance(self.rule, Significance) else Tabulated
-        found = form(kernel, self.rule, self.effects)
+        found = form(kernel, self.rule, self.effects, self.pool)
         if y.ndim == 1:
             found.null = 0.0 if kernel.is_location else kernel.null
         return found

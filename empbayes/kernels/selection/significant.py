@@ -3,9 +3,11 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.interpolate import CubicSpline
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 from torch import Tensor
 
@@ -18,14 +20,26 @@ from empbayes.kernels.selection.significance import Significance
 
 CUT = "cut"  # a column: the least significant y, if the test did not use the errors that the kernel has
 ROOT_2 = math.sqrt(2)
+POOL_NODES, POOL_REACH = (
+    1000,
+    8.0,
+)  # for the pool's chance: its pieces, and the errors past a cut that they span
 
 
 class Significant(Selected):
+    """Precise rows pass more easily, so the prior of the rows that were seen differs with their error.
+
+    With a `pool` that is allowed for exactly: the prior is that of all the seen rows together, and the chance of
+    being kept is averaged over the errors before selection. Its rows are errors in rising order, and its columns
+    se, cut, df, the share before selection, and the log of what makes the density of y add up to one.
+    """
+
     rule: Significance
 
     @property
     def log_concave(self) -> bool:  # type: ignore[override]
-        return isinstance(self.kernel, NormalNoise)  # a truncated exponential family is still one
+        # A truncated exponential family is still one.
+        return isinstance(self.kernel, NormalNoise) and self.pool is None
 
     def column_names(self) -> Collection[str]:
         return (*without(dict.fromkeys(self.kernel.column_names()), "cov", "corr"), CUT)
@@ -88,25 +102,55 @@ class Significant(Selected):
 
     def log_constant(self, y: Tensor, **columns: Tensor) -> Tensor:
         own = without(columns, CUT, LOG_CHANCE)
-        constant = self.kernel.log_constant(y, **own) if "df" in own else self.kernel.log_prob(y, y, **own)
-        return columns[LOG_CHANCE] + (0 if constant is None else constant)
+        constant = self.kernel.log_prob(y, y, **own)
+        if self.pool is not None:
+            logs = np.log(columns["se"].detach().cpu().numpy())
+            constant = constant + y.new_tensor(np.interp(logs, np.log(self.pool[:, 0]), self.pool[:, 4]))
+        return columns[LOG_CHANCE] + constant
+
+    def kept(self, theta: Tensor, se: Tensor, cut: Tensor, df: Tensor | None) -> Tensor:
+        """The chance that a row is kept. It loses accuracy where that is tiny, as one side alone allows."""
+        others, side = self.rule.others or 0.0, -1 if self.rule.sides == -1 else 1
+        tails = (_as_normal((cut - side * theta) / se, df) / ROOT_2).erfc()
+        if self.rule.sides == 2:
+            tails = tails + (_as_normal((cut + theta) / se, df) / ROOT_2).erfc()
+        return tails * ((1 - others) / 2) + others
+
+    def kept_in_pool(self, theta: Array, pool: Array) -> Array:
+        """(thetas, errors)."""
+        se, cut, df = torch.tensor(pool[:, :3].T)
+        is_normal = isinstance(self.kernel, NormalNoise)
+        return self.kept(torch.tensor(theta[:, None]), se, cut, None if is_normal else df).numpy()
+
+    @cached_property
+    def _spline(self) -> tuple[float, float, Array]:
+        """The log of the pool's chance, against asinh(theta / unit): that unit, its reach, and the cubics."""
+        assert self.pool is not None
+        unit = float(self.pool[0, 0])
+        reach = math.asinh((np.abs(self.pool[:, 1]) + POOL_REACH * self.pool[:, 0]).max() / unit)
+        places = np.linspace(-reach, reach, POOL_NODES + 1)
+        logs = np.log(self.kept_in_pool(unit * np.sinh(places), self.pool) @ self.pool[:, 3])
+        return unit, reach, CubicSpline(np.arange(POOL_NODES + 1), logs, bc_type="clamped").c
+
+    def _log_pooled(self, theta: Tensor) -> Tensor:
+        unit, reach, cubics = self._spline
+        place = ((theta / unit).asinh() * (POOL_NODES / 2 / reach) + POOL_NODES / 2).clamp(
+            0, POOL_NODES - 1e-9
+        )
+        first = place.detach().nan_to_num().long()
+        t, (a, b, c, d) = place - first, (part[first] for part in theta.new_tensor(cubics))
+        return ((a * t + b) * t + c) * t + d
 
     def log_varying(self, y: Tensor, theta: Tensor, **columns: Tensor) -> Tensor:
         se, cut, df = columns["se"], columns[CUT], columns.get("df")
-        sides, others = self.rule.sides, self.rule.others or 0.0
-        if sides == -1:
-            y, theta = -y, -theta
-        plain = (
-            -((y - theta) / se).square() / 2
-            if df is None
-            else self.kernel.log_varying(y, theta, se=se, df=df)
-        )
-        short = _as_normal((cut - theta) / se, df)
-        if sides == 2 or others:
-            tails = (short / ROOT_2).erfc()
-            if sides == 2:
-                tails = tails + (_as_normal((cut + theta) / se, df) / ROOT_2).erfc()
-            return plain - (tails * ((1 - others) / 2) + others).log()
+        plain = -((y - theta) / se).square() / 2
+        if df is not None:
+            plain = self.kernel.log_prob(y, theta, se=se, df=df) - self.kernel.log_prob(y, y, se=se, df=df)
+        if self.pool is not None:
+            return plain - self._log_pooled(theta)
+        if self.rule.sides == 2 or self.rule.others:
+            return plain - self.kept(theta, se, cut, df).log()
+        y, short = self.rule.sides * y, _as_normal((cut - self.rule.sides * theta) / se, df)
         if df is not None:
             return plain - torch.special.log_ndtr(-short)
         # Far short of the cut, the density and the tail are both tiny, and their squares must cancel first.

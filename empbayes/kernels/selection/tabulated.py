@@ -149,8 +149,13 @@ class Tabulated(Selected):
                 self._log_kept(y[some], {name: v[some] for name, v in columns.items()}, theta, draws)
             )
         table = np.concatenate(tables).reshape(-1, *(nodes,) * dimension)
-        for axis in range(1, dimension + 1):  # one more node at each end, on the parabola through the last three
-            ends = [3 * table.take([a], axis) - 3 * table.take([b], axis) + table.take([c], axis) for a, b, c in ((0, 1, 2), (-1, -2, -3))]
+        for axis in range(
+            1, dimension + 1
+        ):  # one more node at each end, on the parabola through the last three
+            ends = [
+                3 * table.take([a], axis) - 3 * table.take([b], axis) + table.take([c], axis)
+                for a, b, c in ((0, 1, 2), (-1, -2, -3))
+            ]
             table = np.concatenate([ends[0], table, ends[1]], axis)
         return table.reshape(len(y), -1), np.stack([centres, widths], axis=1)
 
@@ -236,9 +241,7 @@ class Tabulated(Selected):
         lags = (u - frame[:, 0].T[:, None]) / frame[:, 1].T[:, None]
         inside = lags.clamp(-reach, reach)
         lags = inside + (lags - inside).tanh()  # it levels off without a kink, which would stall a search
-        places = (torch.asinh(lags / STRETCH) / math.asinh(reach / STRETCH) + 1) * (
-            (nodes - 1) / 2
-        )
+        places = (torch.asinh(lags / STRETCH) / math.asinh(reach / STRETCH) + 1) * ((nodes - 1) / 2)
         first = places.detach().nan_to_num().floor().clamp(0, nodes - 2)
         t, first = places - first, first.long()
         shares = [((2 - t) * t - 1) * t, (3 * t - 5) * t * t + 2, ((4 - 3 * t) * t + 1) * t, (t - 1) * t * t]
