@@ -26,7 +26,8 @@ SHAPES = {
 METAFOR = """
 suppressMessages(library(metafor))
 for (file in commandArgs(TRUE)) {
-  d <- read.csv(file, header = FALSE); m <- rma(d[[1]], sei = d[[2]], level = 90, control = list(stepadj = 0.5, maxiter = 999))
+  d <- read.csv(file, header = FALSE)
+  m <- rma(d[[1]], sei = d[[2]], level = 90, control = list(stepadj = 0.5, maxiter = 999))
   cat(m$ci.lb, m$ci.ub, confint(m, level = 90)$random["tau", 2:3], "\\n")
 }
 """
@@ -63,7 +64,7 @@ def population(count=50, first=0):
             rates = [
                 (each & pick).sum() / max(pick.sum(), 1) for each, pick in zip(wrong, picks, strict=True)
             ]
-            every.append([*map(holds, found, truths), *rates])
+            every.append([*map(holds, found, truths, strict=True), *rates])
         show(shape, np.mean(every[-int(count) :], axis=0))
     show("all", np.mean(every, axis=0))
 
@@ -83,7 +84,7 @@ def metafor(count=100, first=0):
         for (y, se, _, many), line in zip(drawn, lines, strict=True):
             whole = eb.denoise(y, se=se).population
             ends = np.vstack([whole.mean()[1:], whole.sd()[1:], np.array(line.split(), float).reshape(2, 2)])
-            covers.append([*map(holds, ends, [many.mean(), many.std()] * 2)])
+            covers.append([*map(holds, ends, [many.mean(), many.std()] * 2, strict=True)])
             widths.append(np.diff(ends)[:, 0] * len(y) ** 0.5 / np.hypot(many.std(), 1))
         widths = np.mean(widths, axis=0)
         show(f"{rows[0]} to {rows[1]}", [*np.mean(covers, axis=0), *(widths[:2] / widths[2:])])
@@ -101,7 +102,7 @@ def confidence(count=50, first=0):
             for function, value in (lambda theta: theta, 2), (lambda theta: theta > 0, 1):
                 found.append(fit.confidence(function, given={"y": value, "se": 1}))
                 truths.append(np.average(function(many), weights=stats.norm.pdf(value - many)))
-            runs.append([*map(holds, found, truths)])
+            runs.append([*map(holds, found, truths, strict=True)])
         show(shape, np.mean(runs, axis=0))
 
 

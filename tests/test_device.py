@@ -39,6 +39,7 @@ KERNELS = {
     "poisson": {"y": COUNTS, "exposure": SE},
     "binomial": {"y": COUNTS, "trials": 20},
     "negative_binomial": {"y": COUNTS, "dispersion": 0.2},
+    "p_value": {"y": 1 / (1 + Y**4)},
     "chi_square": {"y": Y**2 + 0.1, "df": 5},
     "normal_mean_variance": {"y": Y, "variance": SE**2, "count": 5},
 }

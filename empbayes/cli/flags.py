@@ -83,7 +83,7 @@ def add_selection(parser: argparse.ArgumentParser, default: str) -> None:
         type=_selected,
         default=default,
         metavar="P",
-        help="the table holds the rows with a two-sided p under P, and a learned share of the others; or auto, "
+        help="the table has the rows with a two-sided p under P, and a learned share of the rest; or auto, "
         f"to look for such a rule; or none (default: {default})",
     )
 

@@ -33,7 +33,7 @@ def standard_error(
     Returns
     -------
     array
-        NaN, which marks a missing row, where the figures say nothing of the error: a y or t of 0, or a p of 1.
+        NaN, for a missing row, where the figures say nothing of the error: a y or t of 0, or a p of 1.
 
     Examples
     --------

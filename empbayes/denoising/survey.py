@@ -165,10 +165,12 @@ class Survey:
         centres, widths = self.link.bumps(self.problem.box.clip(self.rows.centres), self.rows.widths)
         weights = self.rows.weights[:, None] * _informative(centres, widths, self.rows.weights)
         options: dict[str, Any] = {"axis": 0, "weights": weights, "method": "inverted_cdf"}
-        low, high = np.quantile(centres, [0.05, 0.95], **options)
-        # An outlier among a few rows must not set the scale, so the quartiles cap it.
-        first, centre, third = np.quantile(centres, [0.25, 0.5, 0.75], **options)
+        levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+        # Taken from both ends, so that mirrored rows get the mirrored answer.
+        rising, falling = (side * np.quantile(side * centres, levels[::side], **options) for side in (1, -1))
+        low, first, centre, third, high = (rising + falling) / 2
         noise = np.quantile(widths, 0.5, **options)
+        # An outlier among a few rows must not set the scale, so the quartiles cap it.
         spread = np.maximum(np.minimum((high - low) / 3.3, 10 * (third - first + noise)), noise)
         return centre, np.where(self.link.bounded, np.minimum(spread, 1.5), spread), noise
 

@@ -1,7 +1,7 @@
 """Find the cliff that selection leaves in the z-scores, and learn its height.
 
-Whatever the prior, z-scores are a mixture of unit normals, whose log density curves down by one at most. Counts
-in three windows screen each usual threshold against that. A threshold that stands out is then tested by the
+Whatever the prior, z-scores are a mixture of unit normals, whose log density curves down by one at most.
+Counts in three windows screen each usual threshold against that. One that stands out is then tested by the
 likelihood ratio of the NPMLE of the z-scores' means, with and without selection.
 """
 
@@ -48,10 +48,15 @@ def find_cliff(z: Array, weights: Array, is_size: bool = False) -> Cliff | None:
         np.append(0, (weights if np.ptp(weights) == 0 else weights[np.argsort(z)]).cumsum()),
     )
     least = {2: np.abs(z).min(), 1: ordered[0], -1: -ordered[-1]}
+    middle = {
+        2: np.median(np.abs(z[:: 1 + len(z) // 1000])),
+        1: ordered[len(z) // 2],
+        -1: -ordered[len(z) // 2],
+    }
     own = [
         Significance(abs(sides) * ndtr(1e-9 - edge), sides)
         for sides, edge in least.items()
-        if 0.01 < edge < FARTHEST
+        if 0.01 < edge < FARTHEST and middle[sides] > edge + CELL  # a pile of ties is no cliff
     ]
     usual, own = ([rule for rule in each if rule.sides == 2 or not is_size] for each in (USUAL, own))
     rules = usual + own
@@ -140,7 +145,7 @@ class _Counts:
         return 2 * squares / count if squares > count + 2 * count**0.5 else 1.0
 
     def is_sharp(self, dispersion: float) -> bool:
-        """A low cliff must show as a step in the counts beside it, since noise that is not normal can mimic one.
+        """A low cliff must be a step in the counts beside it, since noise that is not normal can mimic one.
 
         At zero it is not trusted at all: counts that tie put a heap there.
         """

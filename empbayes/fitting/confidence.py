@@ -1,6 +1,6 @@
 """Intervals that assume nothing about the prior's shape: a figure's range over all priors that fit.
 
-This is Ignatiadis and Wager's (2022) F-localization, with a likelihood-ratio set for the localization. The set
+This is Ignatiadis and Wager's (2022) F-localization, with a likelihood ratio for the localization. The set
 allows as many degrees of freedom as the NPMLE has free numbers, so one set serves every figure at once.
 """
 
@@ -48,7 +48,7 @@ class Localization:
     def _on(self, nodes: Array) -> LikelihoodSet:
         if len(nodes) * len(self._rows) > MOST_NUMBERS:
             raise InputError(
-                f"confidence would hold {len(nodes):,} likelihoods for each of {len(self._rows):,} rows, over "
+                f"confidence needs {len(nodes):,} likelihoods for each of {len(self._rows):,} rows, over "
                 f"the limit of {MOST_NUMBERS:,} in all. Use a sample of the rows."
             )
         start = np.bincount(np.searchsorted(nodes, self._prior.points[:, 0]), self._prior.weights, len(nodes))
@@ -99,7 +99,7 @@ def given_row(data: Dataset, given: Mapping[str, Any]) -> Dataset:
 
 
 def _distinct_atoms(prior: DiscretePrior, rows: Rows, box: Box) -> int:
-    """Atoms that are closer than the noise can tell are one. A solver leaves such pairs where the fit is flat."""
+    """Atoms closer than the noise can tell are one. A solver leaves such pairs where the fit is flat."""
     link, count, last = Link(box), 0, -math.inf
     centres, widths = (part[:, 0] for part in link.bumps(box.clip(rows.centres), rows.widths))
     for place in np.sort(link.inverse(prior.points)[:, 0]):

@@ -15,7 +15,7 @@ from empbayes.kernels.selection.base import Selected
 from empbayes.kernels.selection.significance import Significance, Tested, normal_scores
 
 NOT_FOR_UNITS = (
-    "A long table takes no selection: a unit is in it if any of its observations was kept, and the table does "
+    "A long table takes no selection: a unit is in it if any observation of it was kept, and the table does "
     "not say how many were not."
 )
 

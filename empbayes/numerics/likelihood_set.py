@@ -1,7 +1,7 @@
 """How far a figure can go among the mixtures whose log-likelihood is within some nats of the highest.
 
-The set is convex in the weights. Maximising the log-likelihood plus a multiple of the figure's gradient gives a
-point on its edge, and duality turns a near miss of the edge into a correction that errs on the wide side.
+The set is convex in the weights. Maximising the log-likelihood plus a multiple of the figure's gradient gives
+a point on its edge, and duality turns a near miss into a correction that errs on the wide side.
 """
 
 from collections.abc import Callable
@@ -56,7 +56,7 @@ class LikelihoodSet:
         return self._end(figure, nats, -1), self._end(figure, nats, 1)
 
     def _end(self, figure: Figure, nats: float, side: int) -> float:
-        """Go to the edge along the gradient, and again from there. For a ratio this is Dinkelbach's method."""
+        """Go to the edge along the gradient, and again from there. For a ratio, Dinkelbach's method."""
         weights, (first, gradient) = self.best, figure(self.best)
         farthest, price = first, 0.0
         for _ in range(MOST_TURNS):
@@ -77,7 +77,7 @@ class LikelihoodSet:
         return float(farthest)
 
     def _edge(self, lags: Array, nats: float, weights: Array, price: float) -> tuple[Array, float, float]:
-        """Weights near those in the set with the largest mean of `lags`, their multiple, and what they lack."""
+        """Weights with about the set's largest mean of `lags`, their multiple, and what they lack."""
         low, high, spent = 0.0, np.inf, 0.0
         for _ in range(MOST_ROUNDS):
             weights = self._solved(weights, price / self._total * lags)

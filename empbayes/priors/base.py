@@ -70,7 +70,7 @@ class Prior(PriorMethods, ABC):
         return self._shaped(self.unobserved().cov(), 2)
 
     def _places(self, t: Any) -> tuple[Array, tuple[int, ...]]:
-        """Values of theta as (n, d), with one for each row of a prior that differs by row; and their shape."""
+        """Values of theta as (n, d), one for each row if the prior differs by row; and their shape."""
         values = as_floats("t", t)
         refuse(np.isnan(values), "t", "is missing", "Give a number.")
         own = (self.rows,) * (self.rows > 1) + self.shape

@@ -221,8 +221,8 @@ def test_noise_is_learned_only_if_the_prior_does_not_depend_on_it():
         (ProductPrior([ATOMS] * 20).to_pyro, "too many to enumerate"),
         (eb.ShiftedPrior(ATOMS, [0, 1e9], 1).to_pyro, "float64"),
         (
-            lambda: eb.pyro.marginal(FACTORS, kernel="student_t", se=1, df=4).log_prob(torch.tensor(Y)),
-            "needs normal noise",
+            lambda: eb.pyro.marginal(FACTORS, kernel="laplace", se=1).log_prob(torch.tensor(Y)),
+            "needs normal or Student",
         ),
         (
             lambda: eb.pyro.marginal(eb.ShiftedPrior(RATE, 1, 2), kernel="poisson").log_prob(torch.ones(2)),

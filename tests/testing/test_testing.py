@@ -16,6 +16,7 @@ CASES = {
     "poisson": {"theta": [0.05, 4, 3000], "exposure": [1, 0.5, 7]},
     "binomial": {"theta": [0.1, 0.5, 0.97], "trials": [3, 5000, 20]},
     "negative_binomial": {"theta": [0.3, 80], "dispersion": [0.1, 2]},
+    "p_value": {"theta": [0, 1, 3]},
     "chi_square": {"theta": [0.01, 9], "df": [1, 40]},
     "normal_mean_variance": {
         "theta": [[0, 1], [5, 3]],

@@ -13,7 +13,7 @@ from empbayes.kernels.dataset import Dataset
 from empbayes.kernels.selection.base import Selected
 from empbayes.kernels.selection.significance import Significance
 
-# An error quoted as a share of y leaves an edge at a large z-score too, so beyond this that is ruled out first.
+# An error quoted as a share of y leaves an edge at a large z-score too, so beyond this that is checked for.
 USUAL_REACH = 6.0
 
 

@@ -157,7 +157,7 @@ def _learned(table: NormalLikelihood, z: Tensor, squares: Tensor) -> list[tuple[
 
 
 def _varimax(factors: Array) -> Array:
-    """The leading factors, turned so that each loads on few conditions (Kaiser 1958). None if there is but one."""
+    """The leading factors, if several, turned so that each loads on few conditions (Kaiser 1958)."""
     if factors.shape[1] < 2:
         return factors[:, :0]
     factors = turned = factors[:, :MOST_FACTORS]

@@ -147,7 +147,7 @@ class Population:
                 found = np.asarray(function(values.copy()), np.float64)
             if found.shape != values.shape or not np.isfinite(found).all():
                 raise InputError(
-                    "The function must return a finite number for each in an array of values, as `np.abs` does. "
+                    "The function must give a finite number for each value in an array, as `np.abs` does. "
                     f"Here they run from {values.min():.4g} to {values.max():.4g}."
                 )
             return linear(found)

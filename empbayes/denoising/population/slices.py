@@ -1,4 +1,4 @@
-"""One coordinate's prior cut into slices whose weights are free, so that the rows can say how far it may be off.
+"""One coordinate's prior cut into slices with free weights, so that the rows can say how far it may be off.
 
 A row's likelihood under a slice is its posterior chance of lying there over the prior's, whatever the kernel.
 An interval is a figure's range over the weights that the likelihood ratio does not reject.
@@ -48,7 +48,7 @@ class Mixing(NamedTuple):
 
 
 class Slices:
-    """`chances`, (slices, rows), has each row's posterior chance of each slice, and `counts` the rows' weights.
+    """`chances`, (slices, rows), has each row's posterior chance of each slice, and `counts` its weight.
 
     `at_null` is a value that theta may equal exactly, with each row's likelihood there over its marginal.
     `inflation` multiplies every variance, for what else was learned from the same rows.
@@ -81,7 +81,7 @@ class Slices:
 
     @cached_property
     def estimate(self) -> Array:
-        """The cells' masses after some steps of EM, which undo the widening that keeps rows' intervals honest."""
+        """The cells' masses after some EM, which undoes the widening that keeps rows' intervals honest."""
         shares = self._shares
         return np.asarray(
             em_weights(self._ratios, self._counts, EM_STEPS, MADE_UP_ROWS * shares, shares) @ self._members

@@ -115,7 +115,7 @@ class Slicer:
         return Cells(*(part[masses > 1e-12] for part in (values, masses, uppers)))
 
     def chances(self, posteriors: UnderPrior, axis: int) -> tuple[Array, Array | None]:
-        """(slices, rows): each row's chance of each slice. Also its likelihood at the null, over its marginal."""
+        """Each row's chance of each slice, (slices, rows); and its null likelihood over its marginal."""
         cells = self._cells(axis)
         edges, dimension = (
             cells.uppers[cells.slice_ends(self._rows.data.rows.weights.sum())][:-1],

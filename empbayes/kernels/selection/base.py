@@ -25,7 +25,7 @@ LOG_CHANCE = "log chance"  # a column of the checked rows: of each being kept, g
 class Selected(Kernel):
     """`effects` has what was learned of the rule. `for_data` gives the form that suits some rows.
 
-    `pool` describes the errors before selection, if they are taken to say nothing of theta: see `Significant`.
+    `pool` describes the errors before selection, if they said nothing of theta then: see `Significant`.
     """
 
     is_location = False

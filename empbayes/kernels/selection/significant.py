@@ -29,9 +29,9 @@ POOL_NODES, POOL_REACH = (
 class Significant(Selected):
     """Precise rows pass more easily, so the prior of the rows that were seen differs with their error.
 
-    With a `pool` that is allowed for exactly: the prior is that of all the seen rows together, and the chance of
-    being kept is averaged over the errors before selection. Its rows are errors in rising order, and its columns
-    se, cut, df, the share before selection, and the log of what makes the density of y add up to one.
+    With a `pool` that is allowed for exactly: the prior is that of all the seen rows together, and the
+    chance of being kept is averaged over the errors before selection. Its rows are errors in rising order.
+    Its columns are se, cut, df, the share before selection, and the log of the density's constant.
     """
 
     rule: Significance
@@ -175,7 +175,7 @@ class Significant(Selected):
 
 
 def _as_normal(t: Tensor, df: Tensor | None) -> Tensor:
-    """The normal deviate with the tail of Student's t, by Hill's (1970) expansion, since torch lacks that tail."""
+    """The normal deviate with the tail of Student's t, which torch lacks, by Hill's (1970) expansion."""
     if df is None:
         return t
     df = df.clamp(min=0.6, max=1e8)

@@ -28,7 +28,7 @@ TABLE, FRAME = (
     "log kept",
     "kept frame",
 )  # columns: (rows, nodes); and each grid's centre and unit, (rows, 2, d)
-# By theta's dimension: the nodes along each axis, how many widths they reach, and the draws of y at each node.
+# By theta's dimension: the nodes along each axis, the widths that they reach, and the draws of y at each.
 GRIDS = {1: (41, 12.0, 16), 2: (15, 6.0, 4), 3: (9, 5.0, 2)}
 STRETCH = 2.0  # in widths; within it the nodes are about even
 SUBDIVISIONS = 8  # of each gap between draws of a number, to place a step in the function
@@ -40,7 +40,7 @@ class Tabulated(Selected):
     def _dimension(self, y: Array) -> int:
         if (dimension := math.prod(self.theta_shape(y))) not in GRIDS:
             raise InputError(
-                f"A selection takes a theta of at most {max(GRIDS)} coordinates, and this has {dimension}. Its "
+                f"A selection takes a theta of at most {max(GRIDS)} coordinates; got {dimension}. Its "
                 "chance is an integral on a grid, whose size grows as a power of their number."
             )
         return dimension
@@ -65,8 +65,8 @@ class Tabulated(Selected):
         chances = torch.as_tensor(found).to(y.dtype)
         if chances.shape != y.shape[:2] or not ((chances >= 0) & (chances <= 1)).all():
             raise InputError(
-                "The selection's function must return a chance from 0 to 1 for each row. It gets tensors, and a y "
-                "of several values has them on its last axis, as in `lambda y: torch.sigmoid(20 - y[..., 0])`."
+                "The selection's function must give each row a chance from 0 to 1. It gets tensors, and a y "
+                "of several values has them on its last axis: `lambda y: torch.sigmoid(20 - y[..., 0])`."
             )
         return chances
 
@@ -234,7 +234,7 @@ class Tabulated(Selected):
         return self._log_density(y, theta, columns) + chances[:, None] - kept
 
     def _interpolated(self, table: Tensor, frame: Tensor, theta: Tensor) -> Tensor:
-        """Catmull–Rom along each axis, at theta of shape (atoms, rows or 1, ...). It is level beyond the grid."""
+        """Catmull–Rom along each axis, at theta of shape (atoms, rows or 1, ...). Further out it is level."""
         dimension = frame.shape[2]
         (nodes, reach, _), link = GRIDS[dimension], Link(self.theta_box(dimension))
         u = link.line(theta.reshape(*theta.shape[:2], dimension).movedim(2, 0))[0]
