@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -155,12 +154,13 @@ def denoise(
             is_correlated = kept.corr is not None and columns.get("corr") is None
             reader = kept if kept.counts or kept.slope or is_correlated else reader
         data = read(reader)
-        if not isinstance(family, Prior) or not looks:
-            chosen = with_selection(reader, selection, data, y, columns)
-        elif isinstance(own := family.kernel, Selected):  # a prior of selected rows is for such rows alone
-            chosen = replace(reader, kernel=Selected(kernel, own.rule, own.effects, own.pool))
-        else:
+        own = family.kernel if isinstance(family, Prior) else None
+        if isinstance(own, Selected) and (looks or selection == own.rule):  # its prior is for such rows alone
+            chosen = Reader(Selected(own.kernel, own.rule, own.effects, own.pool))
+        elif isinstance(family, Prior) and looks:
             chosen = reader
+        else:
+            chosen = with_selection(reader, selection, data, read)
         if chosen is not reader:
             data = read(reader := chosen)
         box = data.box(bounds)

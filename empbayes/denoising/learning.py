@@ -101,7 +101,7 @@ def learn(
     if tried and reader.origin is None and not is_matched and (linked or data.covariates):
         use_noise = NoiseUse.SCALE_ONLY if reader.variance_trends else NoiseUse.TRIED
     learned, own = _learned(request, reader, rows, use_noise, work)
-    return learned.posterior(data, *own)
+    return replace(learned.posterior(data, *own), is_fitted=True)
 
 
 def _with_correlation(reader: Reader, data: Dataset, read: Callable[[Reader], Dataset], work: Work) -> Reader:
@@ -128,9 +128,8 @@ def learn_units(request: Request, units: UnitModel, data: Dataset, work: Work) -
         return prior.learned_under(units.observation, None, bool(units.observation.is_location))
 
     nulls = learned.null_priors and tuple(map(described, learned.null_priors))
-    return replace(learned, prior=described(learned.prior), nulls=nulls, unit_model=units).posterior(
-        data, *own
-    )
+    learned = replace(learned, prior=described(learned.prior), nulls=nulls, unit_model=units)
+    return replace(learned.posterior(data, *own), is_fitted=True)
 
 
 def _learned(

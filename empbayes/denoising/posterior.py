@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from empbayes._base.arrays import (
     Array,
@@ -22,12 +23,12 @@ from empbayes._base.errors import InputError
 from empbayes._base.methods import Plottable
 from empbayes.denoising.decisions import chosen_rows, counted, running_mean
 from empbayes.denoising.model import Applicable, PosteriorModel
-from empbayes.denoising.population.figures import Estimate, Population
+from empbayes.denoising.population.figures import Estimate, Population, check_level
 from empbayes.denoising.population.slicing import Slicer
 from empbayes.denoising.signs import Signs
 from empbayes.kernels.dataset import Dataset, Layout
 from empbayes.numerics import RowPosteriors
-from empbayes.priors import ConditionalPrior
+from empbayes.priors import ConditionalPrior, DiscretePrior
 from empbayes.priors.posteriors import Posteriors, Transformed, UnderPrior
 from empbayes.units.prediction import unit_labels
 
@@ -44,6 +45,7 @@ class Posterior(Applicable, Plottable):
     _posteriors: Posteriors
     _signs: Signs | None
     _transforms: tuple[tuple[Callable[[Array], Any], float | None, int], ...] = ()
+    is_fitted: bool = False  # whether the prior was learned from these rows
 
     @property
     def layout(self) -> Layout:
@@ -283,11 +285,25 @@ class Posterior(Applicable, Plottable):
         check_count("seed", seed, 0)
         return self._shaped(top_chances(self._posteriors, min(k, self._posteriors.rows), draws, seed))
 
+    @property
+    def has_population(self) -> bool:
+        return self.is_fitted and not isinstance(getattr(self.prior, "base", self.prior), DiscretePrior)
+
     @cached_property
     def population(self) -> Population:
         """The distribution of the true values: its mean, spread, shares and more, each with an interval."""
         if not isinstance(self._posteriors, UnderPrior):
             raise InputError("Take the population before the transform, and give the function to its expect.")
+        if not self.is_fitted:
+            raise InputError(
+                "The population's intervals need the rows that the prior was learned from, and this prior "
+                "was given or applied. Use that result's population, or prior.mean and the like."
+            )
+        if not self.has_population:
+            raise InputError(
+                "A prior of atoms is too sure for intervals of the population or of a total. Use the default "
+                "prior, or fit.confidence."
+            )
         learned, units = self.learned, self.learned.unit_model
         doubts = (
             (units.doubts[:, -self.prior.dimension :] ** 2).sum(axis=0)
@@ -313,9 +329,17 @@ class Posterior(Applicable, Plottable):
         >>> bool(eb.denoise(y, se=1).total(y > 2).estimate < y[y > 2].sum())
         True
         """
-        index = chosen_rows(chosen, self._posteriors.rows)
-        moments = self._moments[0][index], self._moments[1][index]
-        return self.population._total(index, self.data.rows.weights[index], moments, level)
+        index, weights = chosen_rows(chosen, self._posteriors.rows), self.data.rows.weights
+        if self._transforms:
+            raise InputError("A total's interval allows for the prior's error only before a transform.")
+        check_level(level)
+        sums, variances = (weights[index] @ part[index] for part in self._moments)
+        low = high = 0 * sums
+        if self.is_fitted and (noisy := index[self._moments[1][index].any(axis=1)]).size:
+            low, high = self.population._moves(noisy, weights[noisy], level)
+        reach = np.sqrt(((high - low) / 2) ** 2 + ndtri((1 + level) / 2) ** 2 * variances)
+        ends = sums + (low + high) / 2 + np.outer([-1, 1], reach)
+        return Estimate.of(np.vstack([sums, ends]), self._posteriors.shape)
 
     def select(
         self, above: Any = None, below: Any = None, top: float | None = None, fdr: float = 0.1
@@ -354,11 +378,21 @@ class Posterior(Applicable, Plottable):
             wrong = sides[side] + sides[1]
             if self._signs is not None and self.learned.nulls is not None and not self._transforms:
                 wrong = np.maximum(wrong, self._signs.doubts(cuts)[side])  # exact nulls are wrong too
+            elif self._transforms and self.learned.nulls is not None:
+                null, plain = (
+                    np.reshape(self.learned.null, (1, *self.prior.shape)),
+                    self.learned.posterior(self.data),
+                )
+                for function, *_ in self._transforms:
+                    null = np.asarray(function(null), np.float64)
+                fails = (1 - side) * (null.reshape(1, -1) - cuts) <= 0
+                wrong = 1 - (1 - wrong) * (1 - fails * plain._null.lfdr.min(axis=1, keepdims=True))
         return (running_mean(wrong, counted(self.data)) <= fdr).reshape(-1, *self._posteriors.shape)
 
     def expected_loss(self, threshold: Any = 0) -> Array:
         """Each row's mean of max(threshold − theta, 0): what acting on it, as by shipping it, may lose."""
         cuts, posteriors = self._cuts("threshold", threshold), self._posteriors
+        refuse(np.isinf(as_floats("threshold", threshold)), "threshold", "is infinite", "Give a number.")
         found = posteriors.each(lambda block, rows: block.shortfall(cuts[rows].copy()))
         known = None if posteriors.known is None else np.maximum(cuts - posteriors.known, 0)
         return self._shaped(posteriors.exactly(found, known))

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from empbayes.denoising.population.figures import Estimate
 from empbayes.kernels.selection.base import Selected
 from empbayes.kernels.selection.significance import Significance
 from empbayes.priors import PatternPrior
@@ -25,11 +24,9 @@ def summary(posterior: Posterior, rows: int, transformed: bool) -> str:
         + (f"; not learned from: {', '.join(left_out)}" if left_out else ""),
         **_learned(learned),
     }
-    if not transformed and posterior.prior.dimension == 1 and posterior.data.fitted.any():
-        mean, sd = (
-            Estimate(*np.ravel(each)) for each in (posterior.population.mean(), posterior.population.sd())
-        )
-        lines["true values"] = f"mean {mean:.3g} and sd {sd:.3g}, with 90% intervals"
+    if posterior.has_population and posterior.prior.dimension == 1:
+        mean, sd = posterior.population.mean(), posterior.population.sd()
+        lines["true values"] = f"mean {mean} and sd {sd}, with 90% intervals"
     if new := posterior.new_groups:
         counts = " and ".join(f"{count:,} row(s) by {name}" for name, count in new.items())
         lines["new groups"] = f"{counts}; they get the prior of an unknown group"

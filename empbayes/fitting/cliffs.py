@@ -54,21 +54,23 @@ def find_cliff(z: Array, weights: Array, is_size: bool = False) -> Cliff | None:
         -1: -ordered[len(z) // 2],
     }
     own = [
-        Significance(abs(sides) * ndtr(1e-9 - edge), sides)
+        Significance(float(abs(sides) * ndtr(1e-9 - edge)), sides)
         for sides, edge in least.items()
         if 0.01 < edge < FARTHEST and middle[sides] > edge + CELL  # a pile of ties is no cliff
     ]
     usual, own = ([rule for rule in each if rule.sides == 2 or not is_size] for each in (USUAL, own))
     rules = usual + own
     gains = _screened(ordered, totals, rules)
-    tested = []
-    for index in np.argsort(-gains, kind="stable")[:MOST_TESTED].tolist():
-        if gains[index] > SCREEN:
-            counts, toll = _Counts(z, weights, rules[index], is_size), OWN_TOLL * (index >= len(usual))
-            tested.append((counts.gain - toll, counts))
+    tested = [
+        (_Counts(z, weights, rules[index], is_size), OWN_TOLL * (index >= len(usual)))
+        for index in np.argsort(-gains, kind="stable")[:MOST_TESTED].tolist()
+        if gains[index] > SCREEN
+    ]
     if not tested:
         return None
-    gain, best = max(tested, key=lambda pair: pair[0] - OTHERS_TOLL * pair[1].has_others)
+    # The least z-score always fits a little better than a usual level just under it, so here it pays twice.
+    best, toll = max(tested, key=lambda pair: pair[0].gain - 2 * pair[1] - OTHERS_TOLL * pair[0].has_others)
+    gain = best.gain - toll
     dispersion = best.dispersion()
     return best.cliff(False) if gain > DECISIVE * dispersion and best.is_sharp(dispersion) else None
 

@@ -1,7 +1,7 @@
 """Intervals that assume nothing about the prior's shape: a figure's range over all priors that fit.
 
 This is Ignatiadis and Wager's (2022) F-localization, with a likelihood ratio for the localization. The set
-allows as many degrees of freedom as the NPMLE has free numbers, so one set serves every figure at once.
+allows two more degrees of freedom than the NPMLE has atoms, where a regular figure would need one in all.
 """
 
 import math
@@ -27,6 +27,7 @@ MOST_ROWS, MOST_NUMBERS = 3000, 50_000_000  # more rows are binned; and the most
 MOST_NODES, STEP = 400, 0.125  # among the rows, and the step between them in noise widths
 OUTWARD = np.append(np.arange(1, 33) / 4, np.geomspace(9, 1e9, 17))  # further nodes, in noise widths
 FEWEST_DF, APART = 3, 1.0  # and the noise widths between atoms that count as two
+PROBES = 100  # of the function, between two nodes
 CPU = torch.device("cpu")
 
 
@@ -41,8 +42,8 @@ class Localization:
             if len(rows) > MOST_ROWS and (bins := compress(rows, Accuracy.COARSE, data.kernel)) is not None:
                 rows = located(data.kernel, bins, box, CPU)
         self._data, self._rows, self._box, self._prior = data, rows, box, prior
-        self._df = max(min(2 * _distinct_atoms(prior, rows, box), len(rows)) - 1, FEWEST_DF)
-        self._nodes = np.union1d(node_grid(rows, box), prior.points)
+        self._df = max(min(_distinct_atoms(prior, rows, box) + 2, len(rows) - 1), FEWEST_DF)
+        self._nodes = np.union1d(node_grid(rows, box), np.append(prior.points, box.clip(np.zeros((1, 1)))))
         self._set = self._on(self._nodes)
 
     def _on(self, nodes: Array) -> LikelihoodSet:
@@ -59,7 +60,8 @@ class Localization:
     ) -> tuple[float, float]:
         check_number("level", level, lambda v: 0 < v < 1, "a number between 0 and 1, such as 0.95")
         nodes, within, nats = self._nodes, self._set, chdtri(self._df, 1 - level) / 2
-        more = [_jumps(function, nodes)]
+        spikes = _spikes(function, nodes)
+        more = [spikes, _jumps(function, np.union1d(nodes, spikes))]
         if given is not None:
             own = located(given.kernel, given.rows, self._box, CPU)
             if not self._rows.centres.min() <= own.centres[0, 0] <= self._rows.centres.max() or (
@@ -79,7 +81,7 @@ class Localization:
             usual = np.abs(terms[within.best > 0]).max() + np.median(np.abs(terms))
             terms = terms.clip(-1e6 * usual, 1e6 * usual)
         ends = within.ends(linear(terms) if given is None else ratio(terms, weights), nats)
-        low, high = np.clip(ends, values.min(), values.max()).tolist()
+        low, high = (np.clip(ends, values.min(), values.max()) + 0.0).tolist()
         return -math.inf if -1 in runs_off else low, math.inf if 1 in runs_off else high
 
 
@@ -141,10 +143,22 @@ def _values(function: Callable[[Array], Any], nodes: Array) -> Array:
     return values
 
 
+def _spikes(function: Callable[[Array], Any], nodes: Array) -> Array:
+    """Where the function goes well beyond its values at the two nodes around, as a narrow indicator does."""
+    places = nodes[:-1, None] + np.diff(nodes)[:, None] * np.linspace(0, 1, PROBES)
+    values = (
+        _values(function, places.clip(nodes[0], nodes[-1]).ravel()).reshape(places.shape).clip(-1e300, 1e300)
+    )
+    found = []
+    for sided in values, -values:
+        beyond = sided.max(axis=1) - sided[:, [0, -1]].max(axis=1) > 0.5 * np.ptp(sided, axis=1)
+        found.append(places[beyond, sided[beyond].argmax(axis=1)])
+    return np.concatenate(found)
+
+
 def _jumps(function: Callable[[Array], Any], nodes: Array) -> Array:
     """Both sides of each step in the function, since the extreme priors put atoms just there."""
-    with np.errstate(invalid="ignore"):
-        steps = np.pad(np.nan_to_num(np.abs(np.diff(_values(function, nodes))), posinf=1e300), 1, "edge")
+    steps = np.pad(np.abs(np.diff(_values(function, nodes).clip(-1e300, 1e300))), 1, "edge")
     at = np.flatnonzero(steps[1:-1] > 5 * np.maximum(steps[2:], steps[:-2]))
     low, high = nodes[at], nodes[at + 1]
     for _ in range(30 if len(at) else 0):
@@ -158,7 +172,7 @@ def _jumps(function: Callable[[Array], Any], nodes: Array) -> Array:
 def _running_off(terms: Array, box: Box) -> set[int]:
     """The signs of the infinities that the terms reach, or are still heading for at an open end."""
     found = set(np.sign(terms[np.isinf(terms)]).astype(int).tolist())
-    for bound, (before, last) in (box.low[0], terms[[1, 0]]), (box.high[0], terms[[-2, -1]]):
-        if np.isinf(bound) and abs(last) > 1.001 * abs(before):
-            found.add(int(np.sign(last)))
+    for bound, outward in (box.low[0], terms[5::-1]), (box.high[0], terms[-6:]):
+        if np.isinf(bound) and (np.abs(outward[1:]) / 1.001 > np.abs(outward[:-1])).all():
+            found.add(int(np.sign(outward[-1])))
     return found

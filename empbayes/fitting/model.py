@@ -152,7 +152,7 @@ class MixingModel(Part, ABC):
                 raise InputError(NOT_FOR_UNITS)
             model = copy.copy(self)
             model.kernel = selected(
-                self.kernel, selection, lambda: (checked_rows(self.kernel, arguments, KEYWORDS), None)
+                self.kernel, selection, lambda: checked_rows(self.kernel, arguments, KEYWORDS)
             )
             return model.fit(y, weights=weights, bounds=bounds, init=init, progress=progress, **columns)
         device = torch.device(settings.device)

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes.fitting.cliffs import find_cliff, learn_others
@@ -33,15 +31,14 @@ def is_auto(selection: Any) -> bool:
     return False
 
 
-def selected(kernel: Kernel, selection: Any, rows: Callable[[], tuple[Dataset, Array | None]]) -> Kernel:
-    """`rows` gives them as they were tested, with any degrees of freedom. It is called only if need be."""
+def selected(kernel: Kernel, selection: Any, rows: Callable[[], Dataset]) -> Kernel:
+    """`rows` gives them under `kernel`, and is called only if need be."""
     looks = is_auto(selection)
     if selection is None:
         return kernel
     if not looks and not (isinstance(selection, Significance) and selection.others is None):
         return Selected(kernel, selection)
-    data, df = rows()
-    if (z := _z_scores(data, df)) is None:
+    if (z := _z_scores(data := rows())) is None:
         if looks:
             return kernel
         raise InputError(
@@ -52,7 +49,7 @@ def selected(kernel: Kernel, selection: Any, rows: Callable[[], tuple[Dataset, A
     return kernel if cliff is None else Selected(kernel, cliff.rule, cliff.effects)
 
 
-def _z_scores(data: Dataset, df: Array | None) -> Array | None:
+def _z_scores(data: Dataset) -> Array | None:
     """Of the fitted rows, or None if they have none."""
     kernel = data.kernel
     if data.theta_shape or isinstance(kernel, Projected) or not data.fitted.any():
@@ -63,5 +60,5 @@ def _z_scores(data: Dataset, df: Array | None) -> Array | None:
     if not isinstance(kernel, NormalNoise | StudentNoise) or "se" not in data.given:
         return None
     z = (rows.y / rows.columns["se"]).ravel()
-    df = rows.columns.get("df") if df is None else np.ravel(df)[data.fitted]
+    df = rows.columns.get("df")
     return z if df is None else normal_scores(z, df)

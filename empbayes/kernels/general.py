@@ -80,7 +80,7 @@ class KernelLikelihood(Likelihood):
     def _student_parts(self) -> list[StudentNoise]:
         """One for each coordinate, or none unless they all have Student's t noise."""
         parts = self._kernel.parts if isinstance(self._kernel, Independent) else ()
-        found = [part for part in parts if isinstance(part, StudentNoise)]
+        found: list[StudentNoise] = [part for part in parts if isinstance(part, StudentNoise)]
         return found if len(found) == len(parts) else []
 
     def convolver(self, link: Link) -> Convolver:

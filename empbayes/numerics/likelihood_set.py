@@ -14,7 +14,7 @@ from empbayes.numerics.weights import best_weights
 type Figure = Callable[[Array], tuple[float, Array]]  # from weights to its value and gradient
 
 MOST_ROUNDS, MOST_TURNS = 30, 12
-SETTLED = 0.03  # the gradient has stopped turning once that changes this share of the way gone
+SETTLED = 0.01  # the search ends once a turn adds this share of the way gone
 NATS = 0.01  # how far from its maximum each solve may stop
 NEAR = 0.1  # the edge counts as reached within this share of the nats allowed
 FLOOR = 1e-100  # of a row's likelihood, under its highest
@@ -58,7 +58,7 @@ class LikelihoodSet:
     def _end(self, figure: Figure, nats: float, side: int) -> float:
         """Go to the edge along the gradient, and again from there. For a ratio, Dinkelbach's method."""
         weights, (first, gradient) = self.best, figure(self.best)
-        farthest, price = first, 0.0
+        end, reached, price = first, side * first, 0.0
         for _ in range(MOST_TURNS):
             lags = side * (gradient - gradient @ weights)
             if not lags.max() > 0:
@@ -67,14 +67,15 @@ class LikelihoodSet:
                 price = np.sqrt(nats / 2) / (
                     np.sqrt(lags**2 @ weights / self._total) + lags.max() / self._total
                 )
-            before, (weights, price, rest) = weights, self._edge(lags, nats, weights, price)
-            value, turned = figure(weights)
-            farthest = side * max(side * farthest, side * value + rest)
-            bent = abs((turned - gradient) @ (weights - before))
-            gradient = turned
-            if bent <= SETTLED * abs(farthest - first):
+            weights, price, rest = self._edge(lags, nats, weights, price)
+            before, (value, turned) = end, figure(weights)
+            # What a turn lacks counts only once the gradient has settled.
+            reached = max(reached, side * value + min(rest, 0))
+            end = side * max(reached, side * value + rest)
+            if np.allclose(turned, gradient, 1e-9, 0) or abs(end - before) <= SETTLED * abs(end - first):
                 break
-        return float(farthest)
+            gradient = turned
+        return float(end)
 
     def _edge(self, lags: Array, nats: float, weights: Array, price: float) -> tuple[Array, float, float]:
         """Weights with about the set's largest mean of `lags`, their multiple, and what they lack."""

@@ -136,7 +136,8 @@ def prior(axes: Axes, view: View) -> None:
 def _band(axes: Axes, view: View, draws: Array) -> None:
     """For each of a few stretches, the interval of its mean density."""
     assert view.population
-    edges = np.linspace(*np.quantile(draws, [0.005, 0.995]), BAND_STEPS + 1)
+    first, last = np.quantile(draws, [0.005, 0.995])
+    edges = np.linspace(first, last, BAND_STEPS + 1)
     shares = [view.population.prob(above=a, below=b, level=view.level)[1:] for a, b in pairwise(edges)]
     low, high = np.transpose(shares) / (np.diff(edges) + 1e-300)
     axes.stairs(high, edges, baseline=low, fill=True, color=PALE, zorder=0, label=f"{view.level:.0%} band")

@@ -55,7 +55,7 @@ def estimates(data: Dataset, box: Box) -> Estimates:
     if data.noisy.any():
         kernel, rows = data.kernel, data.select(data.noisy)
         if isinstance(kernel, Selected):
-            kernel, rows = kernel.kernel, kernel.unselected(rows)
+            rows, kernel = kernel.unselected(rows), kernel.kernel
         is_known = isinstance(kernel, Locates) and kernel.locate(rows) is not None
         rows = located(kernel, rows, box, CPU)
         centres[data.noisy], widths[data.noisy] = rows.centres, rows.widths

@@ -226,8 +226,8 @@ class View:
     @property
     def population(self) -> Population | None:
         """For a posterior of one number, with rows to learn from."""
-        is_plain = self.dimension == 1 and self.has_sample and not self.transformed
-        return self.posterior.population if self.posterior and is_plain else None
+        post = self.posterior
+        return post.population if post and post.has_population and self.dimension == 1 else None
 
     @cached_property
     def prior_draws(self) -> Array:

@@ -5,7 +5,6 @@ import re
 import numpy as np
 
 from empbayes._base.arrays import Array
-from empbayes.denoising.population.figures import Estimate
 from empbayes.denoising.summary import selection_lines
 from empbayes.fitting import Fit
 from empbayes.kernels.selection.base import Selected
@@ -70,8 +69,8 @@ def findings(view: View) -> list[str]:
         lines += _infinities(view)
     if population := view.population:
         lines.append(
-            f"The true values have a mean of {_estimate(population.mean())}, and a standard deviation of "
-            f"{_estimate(population.sd())}. Each range in brackets is a 90% interval."
+            f"The true values have a mean of {population.mean()}, and a standard deviation of "
+            f"{population.sd()}. Each range in brackets is a 90% interval."
         )
     if view.rows is not None and isinstance(chosen := view.data.kernel, Selected):
         lines += [f"{line[0].upper()}{line[1:]}." for line in selection_lines(chosen)]
@@ -94,11 +93,6 @@ def findings(view: View) -> list[str]:
             + f"Such points overstate how sure each {noun} is: for intervals, use denoise."
         )
     return lines
-
-
-def _estimate(found: Estimate) -> str:
-    estimate, low, high = np.ravel(found)
-    return "{} ({} to {})".format(*(number(value, 5 * (high - low)) for value in (estimate, low, high)))
 
 
 def _infinities(view: View) -> list[str]:

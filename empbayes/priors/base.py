@@ -98,6 +98,7 @@ class Prior(PriorMethods, ABC):
         places, shape = self._places(t)
         with torch.no_grad():
             found = self.log_density(torch.from_numpy(places)).exp().numpy() if len(places) else places
+        found = np.where(np.isinf(places).any(axis=1), 0, found.ravel())
         return found.reshape(shape[: len(shape) - len(self.shape)])[()]
 
     def sample(self, n: int, seed: int = 0) -> Array:

@@ -84,10 +84,10 @@ def marginal(
     if unit is not None and "unit" in as_kernel(kernel or prior.kernel or "normal").column_names():
         columns["unit"], unit = unit, None
     prior = _definite(prior, covariates, columns)
-    if (matrices := columns.get(PROJECTION)) is not None or isinstance(prior.kernel, Projected):
+    if PROJECTION in columns or isinstance(prior.kernel, Projected):
         kernel = with_projection(as_kernel(kernel or prior.kernel or "normal"), columns)
         if isinstance(kernel, Projected):
-            event_shape = np.shape(matrices)[-2:-1] if event_shape is None else event_shape
+            event_shape = np.shape(columns[PROJECTION])[-2:-1] if event_shape is None else event_shape
             column_dims = dict.fromkeys((PROJECTION, "cov", "corr"), 2) | {**(column_dims or {})}
     # A model is run thousands of times, mostly with a prior and a kernel that it has met before.
     known = not prior.requires_grad and prior.rows == 1 and (kernel is None or isinstance(kernel, str))

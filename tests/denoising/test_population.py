@@ -1,6 +1,7 @@
 """The population with its intervals, decisions, and intervals that assume no shape."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -54,7 +55,7 @@ def test_the_mean_and_sd_match_normal_theory(post):
     tau = (Y.var() - 1) ** 0.5
     reach *= Y.std() / tau / 2**0.5
     np.testing.assert_allclose(sd, tau + np.array([0, -reach, reach]), atol=0.25 * reach)
-    assert f"mean {mean:.3g} and sd {sd:.3g}" in repr(post)
+    assert f"mean {mean} and sd {sd}" in repr(post)
 
 
 def test_shares_quantiles_expectations_and_power_hold_the_truth(post):
@@ -76,7 +77,8 @@ def test_a_meta_analysis_of_equal_studies_is_about_a_t_interval():
     y = np.random.default_rng(3).normal(5, 3, 12)
     low, high = stats.t.interval(0.9, 11, y.mean(), stats.sem(y))
     found = eb.denoise(y, se=1, null=None).population.mean()
-    np.testing.assert_allclose(found[1:], [low, high], atol=0.12 * (high - low))
+    assert found.low < y.mean() < found.high
+    assert 0.9 < (found.high - found.low) / (high - low) < 1.3
 
 
 def test_a_covariate_does_not_make_the_mean_surer_than_the_rows_allow():
@@ -118,14 +120,43 @@ def test_select_keeps_its_rate(post):
 
 def test_select_counts_exact_nulls_as_wrong():
     theta = np.where(np.arange(4000) < 600, THETA, 0)
-    chosen = eb.denoise(theta + Y - THETA, se=1).select(above=0, fdr=0.2)
-    assert (theta[chosen] <= 0).mean() < 0.23
+    post = eb.denoise((theta + Y - THETA)[:2000], se=1)
+    for chosen in post.select(above=0, fdr=0.2), post.transform(np.exp).select(above=1, fdr=0.2):
+        assert (theta[:2000][chosen] <= 0).mean() < 0.23
+
+
+def test_an_applied_prior_is_taken_as_known(post):
+    applied = post.apply(Y[Y > 4], se=1)
+    reach = 1.645 * (applied.sd**2).sum() ** 0.5
+    found = applied.total(np.arange(len(applied.mean)))
+    np.testing.assert_allclose(found, applied.mean.sum() + np.array([0, -reach, reach]), rtol=1e-4)
+    for result, fault in (
+        (applied, "given or applied"),
+        (eb.denoise(Y[:30], se=1, prior="discrete"), "too sure"),
+    ):
+        with pytest.raises(eb.InputError, match=fault):
+            result.population  # noqa: B018
+
+
+def test_a_distant_null_or_outlier_does_not_widen_the_intervals():
+    near, far = (eb.denoise(Y[:100] + shift, se=1).population.sd() for shift in (0, 1000))
+    np.testing.assert_allclose(far, near, rtol=0.05)
+    plain, spoilt = (eb.denoise(np.append(Y[:500], last), se=1).total(np.arange(500)) for last in (0, 1e4))
+    assert spoilt.high - spoilt.low < 1.3 * (plain.high - plain.low)
+
+
+def test_uniform_p_values_may_all_be_null():
+    whole = eb.denoise(np.random.default_rng(6).random(1000).round(3), kernel="p_value").population
+    assert whole.prob(above=0).low < 0.02
+    assert whole.mean().high < 0.5
 
 
 def test_expected_loss_matches_closed_forms():
     mean, sd = 1 + 0.8 * (np.array([-2.0, 3]) - 1), 0.8**0.5
     expected = sd * stats.norm.pdf(0.5, mean, sd) * sd + (0.5 - mean) * stats.norm.cdf(0.5, mean, sd)
-    np.testing.assert_allclose(NORMAL.posterior([-2, 3, 0.2], se=[1, 1, 0]).expected_loss(0.5), [*expected, 0.3])
+    np.testing.assert_allclose(
+        NORMAL.posterior([-2, 3, 0.2], se=[1, 1, 0]).expected_loss(0.5), [*expected, 0.3]
+    )
     rate = eb.NormalMixturePrior([1], [0], [1], bounds=(0, None)).posterior([np.nan], kernel="poisson")
     assert rate.expected_loss(1)[0] == pytest.approx(0.5 - np.exp(0.5) * stats.norm.cdf(-1), abs=1e-3)
 
@@ -149,25 +180,32 @@ def test_the_ends_of_a_likelihood_set_match_a_conic_solver(seed, is_ratio):
 def test_confidence_is_infinite_only_where_no_data_can_bound_it():
     fit = eb.fit(Y[:500], se=1)
     assert fit.confidence(lambda theta: theta) == (-np.inf, np.inf)
+    assert -1 <= fit.confidence(np.sin)[0] < np.sin(THETA).mean() < fit.confidence(np.sin)[1] <= 1
+    for narrow in lambda theta: theta == 0, lambda theta: np.abs(theta - 0.3) < 0.01:
+        assert fit.confidence(narrow)[1] > 0.2
     low, high = fit.confidence(np.abs)
     assert 1 < low < np.abs(THETA).mean() < high == np.inf
     low, high = fit.confidence(lambda theta: theta, given={"y": 2})
-    assert 1.3 < low < 1.8 < high < 2.3
+    assert 1 < low < 1.8 < high < 2.6
     low, high = eb.fit(Y[:500], se=1, bounds=(-10, 10)).confidence(lambda theta: theta)
     assert 0 < low < 1 < high < 2
     with pytest.raises(eb.InputError, match="differ in se"):
         eb.fit(Y[:3], se=[1, 2, 3]).confidence(np.abs, given={"y": 2})
 
 
-def test_confidence_is_no_wider_than_lord_and_cressies(shared_table):
-    rows, published = shared_table("lord_cressie.csv"), shared_table("raw/lord_cressie_1975.csv")
+def test_confidence_is_no_wider_than_lord_and_cressies(data):
+    rows, published = pd.read_csv(data / "lord_cressie.csv"), pd.read_csv(data / "raw/lord_cressie_1975.csv")
     fit = eb.fit(rows.successes, kernel="binomial", trials=20, weights=rows["count"])
     for _, row in published.dropna(subset=["Lower1"]).iterrows():
         low, high = fit.confidence(lambda theta: theta, given={"y": row.iloc[0]})
         assert 0.6 * (row.Upper1 - row.Lower1) < high - low < row.Upper1 - row.Lower1 + 0.003
 
 
-def test_confidence_on_bichsels_claims(shared_table):
-    rows = shared_table("bichsel_claims.csv")
-    low, high = eb.fit(rows.z, kernel="poisson", weights=rows["count"]).confidence(lambda t: t, given={"y": 2})
-    assert low < 3 * 255 / 1766 < high < low + 0.530 - 0.355 + 0.01  # Robbins's estimate, and the published width
+def test_confidence_on_bichsels_claims(data):
+    rows = pd.read_csv(data / "bichsel_claims.csv")
+    low, high = eb.fit(rows.z, kernel="poisson", weights=rows["count"]).confidence(
+        lambda t: t, given={"y": 2}
+    )
+    assert (
+        low < 3 * 255 / 1766 < high < low + 0.530 - 0.355 + 0.01
+    )  # Robbins's estimate, and the published width

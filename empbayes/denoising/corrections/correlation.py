@@ -57,7 +57,9 @@ def as_correlation(matrix: Array) -> Array:
     values, vectors = np.linalg.eigh(matrix)
     matrix = vectors * np.maximum(values, LEAST_EIGENVALUE) @ vectors.T
     scales = np.sqrt(matrix.diagonal())
-    return np.where(np.eye(len(matrix)), 1, (matrix + matrix.T) / 2 / scales / scales[:, None])
+    corr = (matrix + matrix.T) / 2 / scales / scales[:, None]
+    np.fill_diagonal(corr, 1)
+    return np.asarray(corr)
 
 
 def with_correlation(table: NormalLikelihood, corr: Array) -> NormalLikelihood:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 import torch
 
-from empbayes._base.arrays import Array
+from empbayes._base.arrays import Array, Index
 from empbayes.data import Accuracy, Rows, compress
 from empbayes.fitting.confidence import node_grid
 from empbayes.kernels.dataset import Dataset
@@ -65,7 +65,7 @@ def _few(kernel: Significant, rows: Rows) -> Rows:
     return rows.take(slice(None, None, 1 + len(rows) // MOST_ROWS))
 
 
-def _grouped(rows: Rows) -> tuple[Array, Array]:
+def _grouped(rows: Rows) -> tuple[Index, Array]:
     """Each row's group, and the groups' mean se, cut and df, and total weight."""
     logs = np.log(rows.columns["se"])
     groups = np.unique(np.floor(logs / max(STEP, np.ptp(logs) / MOST_ERRORS)), return_inverse=True)[1]
@@ -76,7 +76,7 @@ def _grouped(rows: Rows) -> tuple[Array, Array]:
     )
 
 
-def _bands(rows: Rows) -> list[Array]:
+def _bands(rows: Rows) -> list[Index]:
     order = np.argsort(rows.columns["se"])
     ends = np.searchsorted(rows.weights[order].cumsum(), np.arange(1, BANDS) / BANDS * rows.weights.sum())
     return [band for band in np.split(order, ends) if len(band)]

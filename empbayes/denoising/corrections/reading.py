@@ -18,9 +18,6 @@ from empbayes.denoising.corrections.own_noise import MovingErrors, own_noise
 from empbayes.kernels import Kernel, NormalNoise
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
-from empbayes.kernels.selection.base import Selected, plain_kernel
-from empbayes.kernels.selection.significance import Significance
-from empbayes.kernels.selection.significant import CUT
 from empbayes.priors.trend import Trends
 
 ROWS_TO_NOTICE, COORDINATES_TO_NOTICE = 4000, 5
@@ -51,7 +48,7 @@ class Reader:
         estimated = _has_estimated_errors(kernel, columns)
         if not (estimated or empirical):
             return reader
-        data, values, se, df = as_given(kernel, y, weights, noise, keywords)
+        data, values, se, df = _plain(kernel, y, weights, noise, keywords)
         covariates = _covariates(columns.get("covariates"), data)
         if estimated:
             reader = reader._moderating(se, df, data.rows.weights, covariates)
@@ -165,21 +162,14 @@ class Reader:
             raise InputError("These rows need se alone, as the fitted rows had: it is computed from y.")
         if self.corr is not None and {"cov", "corr"} & {n for n, v in columns.items() if v is not None}:
             raise InputError("These rows take se alone: the correlation of their noise has been learned.")
-        data, values, se, df = as_given(plain_kernel(self.kernel), y, weights, columns, keywords)
+        data, values, se, df = _plain(self.kernel, y, weights, columns, keywords)
         data, kernel, noise = replace(data, covariates=_covariates(covariates, data)), self.kernel, {}
         if self.counts is not None:
             data.check_prior_shape(())
             return data, self.counts.applied(values[:, 0], se[:, 0])
         if self.moderation is not None:
-            stated, stated_df = se, df
             se, df = self._moderated(se, df, data.covariates)
             kernel, noise = as_kernel("student_t"), {"df": df}
-            if isinstance(chosen := self.kernel, Selected) and isinstance(chosen.rule, Significance):
-                # The rows were tested with their own errors, and not the moderated ones.
-                kernel, noise[CUT] = (
-                    Selected(kernel, chosen.rule, chosen.effects, chosen.pool),
-                    chosen.rule.critical(stated_df) * stated,
-                )
         if self.empirical_null is not None:
             values, se = self.empirical_null.applied(values, se)
         if self.slope:
@@ -201,7 +191,7 @@ def _has_estimated_errors(kernel: Kernel, columns: Mapping[str, Any]) -> bool:
     return columns.get("df") is not None and isinstance(kernel, NormalNoise)
 
 
-def as_given(
+def _plain(
     kernel: Kernel, y: Any, weights: Any, columns: Mapping[str, Any], keywords: Iterable[str]
 ) -> tuple[Dataset, Array, Array, Array]:
     """The checked rows, and their y, se and df as (rows, d)."""

@@ -63,7 +63,7 @@ def pattern_weights(table: NormalLikelihood, normals: list[FactorNormal], pseudo
     likelihoods = np.hstack([likelihoods, np.eye(len(normals), 1) + 1e-80])
     counts = np.append(table.weights.cpu().numpy(), pseudo_count)
     weights = best_weights(likelihoods, counts / counts.sum(), 0.1 / len(table))
-    return weights * (weights > 1e-3 / counts.sum())
+    return np.asarray(weights * (weights > 1e-3 / counts.sum()))
 
 
 def with_weights(
@@ -131,7 +131,7 @@ def _learned(table: NormalLikelihood, z: Tensor, squares: Tensor) -> list[tuple[
     if len(strong) < FEWEST_STRONG:
         return []
     strong = strong[squares[strong].argsort(descending=True, stable=True)]
-    strong = strong[np.unique(np.linspace(0, len(strong) - 1, MOST_STRONG).round().astype(np.intp))]
+    strong = strong[torch.linspace(0, len(strong) - 1, min(len(strong), MOST_STRONG)).round().long()]
     table, z = table.take(strong), z[strong]
     table = table.weighted(torch.full_like(table.weights, min(1, len(table) / table.count)))
     overall = FactorNormal.diagonal(np.zeros(z.shape[1]), z.square().mean(dim=0).cpu().numpy() + 1e-300)

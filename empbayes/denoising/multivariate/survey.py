@@ -67,8 +67,8 @@ class VectorSurvey:
         rows, (centre, spread, _) = self.survey.at_most(min(count, self._most)), self.survey.scales
         far = (np.abs(rows.centres - centre) / np.hypot(spread, rows.widths)).max(axis=1)
         order = np.argsort(-far)
-        share = np.searchsorted(rows.weights[order].cumsum(), 0.01 * rows.weights.sum())
-        limit = max(OUTLYING, far[order[min(share + 1, len(far) - 1)]])
+        share = int(np.searchsorted(rows.weights[order].cumsum(), 0.01 * rows.weights.sum()))
+        limit = max(OUTLYING, float(far[order[min(share + 1, len(far) - 1)]]))
         return self.likelihood(rows.take(far <= limit)).without_df()
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from empbayes._base.arrays import Array
+from empbayes._base.arrays import Array, Index
 from empbayes.denoising.multivariate.patterns import fit_patterns, with_weights
 from empbayes.denoising.multivariate.survey import VectorSurvey
 from empbayes.denoising.normal_mixtures.spikes import null_pseudo_count
@@ -43,10 +43,10 @@ def cautious_patterns(vectors: VectorSurvey, main: Prior) -> PatternPrior:
     return PatternPrior.named(prior, prior.names, _fitted(likelihoods, table.weights, chances)[groups])
 
 
-def _likelihoods(prior: PatternPrior, table: NormalLikelihood, groups: Array) -> Tensor:
+def _likelihoods(prior: PatternPrior, table: NormalLikelihood, groups: Index) -> Tensor:
     """(d, n, patterns × 3), each row on a scale of its own."""
     top = prior.log_terms(table).amax(dim=0)
-    sums = top.new_zeros(FORMS, groups.max() + 1, len(table), prior.dimension)
+    sums = top.new_zeros(FORMS, int(groups.max()) + 1, len(table), prior.dimension)
     for some, forms in prior.forms(table):
         weights = (forms.log_marginal - top).clamp_(min=-700).exp_()[:, :, None]
         sums.index_add_(1, table.tensor(groups[some]), weights * forms.ratios())

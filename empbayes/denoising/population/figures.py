@@ -1,5 +1,6 @@
 """`post.population`: figures of the distribution of true values, each with an interval."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,12 +23,26 @@ class Estimate(NamedTuple):
     low: Any
     high: Any
 
+    @classmethod
+    def of(cls, table: Array, shape: tuple[int, ...]) -> Estimate:
+        """From (3, d). The interval comes from another method than the estimate, which is kept inside it."""
+        estimate, low, high = table + 0.0
+        parts = estimate.clip(low, high), low, high
+        return cls(*(part.reshape(shape) if shape else float(part[0]) for part in parts))
+
     def __format__(self, layout: str) -> str:
-        estimate, low, high = (format(value, layout or ".4g") for value in self)
-        return f"{estimate} ({low} to {high})"
+        """By default, with the decimals that give the interval's width two digits."""
+        texts = []
+        for values in np.reshape(self, (3, -1)).T:
+            width = values[2] - values[1]
+            own = layout or (
+                f".{max(1 - math.floor(math.log10(width)), 0)}f" if 1e-6 < width < 1e9 else ".6g"
+            )
+            texts.append("{} ({} to {})".format(*(format(value, own) for value in values)))
+        return ", ".join(texts)
 
     def __str__(self) -> str:
-        return repr(self) if np.ndim(self.estimate) else format(self)
+        return format(self)
 
 
 class Power(NamedTuple):
@@ -65,8 +80,7 @@ class Population:
     def _each(self, work: Callable[[Slices, int], tuple[float, float, float]], level: float) -> Estimate:
         check_level(level)
         found = np.array([work(self._slicer.slices(axis), axis) for axis in range(self._dimension)]).T
-        found[0] = found[0].clip(found[1], found[2])
-        return Estimate(*(part.reshape(self._shape) if self._shape else float(part[0]) for part in found))
+        return Estimate.of(found, self._shape)
 
     def _of(self, figure: Callable[[Array, int], Figure], level: float, smooth: bool) -> Estimate:
         """`figure` gets a coordinate's values, and gives a function of their masses."""
@@ -97,11 +111,8 @@ class Population:
 
             return figure
 
-        return Estimate(
-            *(
-                np.maximum(part, 0) ** 0.5 if self._shape else max(part, 0) ** 0.5
-                for part in self._of(variance, level, False)
-            )
+        return Estimate.of(
+            np.reshape(self._of(variance, level, False), (3, -1)).clip(min=0) ** 0.5, self._shape
         )
 
     def prob(self, above: Any = None, below: Any = None, level: float = 0.9) -> Estimate:
@@ -113,7 +124,7 @@ class Population:
         found = self._of(
             lambda values, a: linear(1.0 * ((values > low[a]) & (values < high[a]))), level, True
         )
-        return Estimate(*(np.clip(part, 0, 1) if self._shape else min(max(part, 0.0), 1.0) for part in found))
+        return Estimate.of(np.reshape(found, (3, -1)).clip(0, 1), self._shape)
 
     def quantile(self, p: float, level: float = 0.9) -> Estimate:
         """The value that a share `p` of them lie at or below."""
@@ -175,7 +186,7 @@ class Population:
                 ratio(seen, size * significant),
             ]
 
-        return Power(*(self._of(lambda *both, k=k: figures(*both)[k], level, True) for k in range(3)))  # type: ignore[misc]
+        return Power(*(self._of(lambda *both, k=k: figures(*both)[k], level, True) for k in range(3)))
 
     def prediction_interval(self, level: float = 0.9) -> tuple[Any, Any]:
         """(low, high) for the true value of one more row, such as the next study of a meta-analysis."""
@@ -188,23 +199,15 @@ class Population:
 
         return self._each(work, level)[1:]
 
-    def _total(self, index: Index, weights: Array, moments: tuple[Array, Array], level: float) -> Estimate:
-        """For `Posterior.total`. `moments` are the means and variances of these rows, each (rows, d)."""
-        check_level(level)
-        sums, variances = (weights @ part for part in moments)
-        noisy = moments[1].any(axis=1)
-        rows = self._slicer.of_rows(index[noisy], weights[noisy], MOST_SUMMED) if noisy.any() else None
-
-        def work(slices: Slices, axis: int) -> tuple[float, float, float]:
-            low, high = 0.0, 0.0
-            if rows is not None:
-                chances, at_null = self._slicer.chances(rows, axis)
-                figure = slices.summed(chances, rows.data.rows.weights, at_null)
-                low, high = slices.free.within.ends(figure, slices.nats(level))
-            reach = np.sqrt(((high - low) / 2) ** 2 + ndtri((1 + level) / 2) ** 2 * variances[axis])
-            return sums[axis], sums[axis] + (low + high) / 2 - reach, sums[axis] + (low + high) / 2 + reach
-
-        return self._each(work, level)
+    def _moves(self, index: Index, weights: Array, level: float) -> Array:
+        """(2, d): how far some rows' summed posterior means can move with the prior."""
+        rows, found = self._slicer.of_rows(index, weights, MOST_SUMMED), []
+        moments = rows.figure(lambda block: np.stack(block.moments(), axis=1))
+        for axis in range(self._dimension):
+            slices, (chances, at_null) = self._slicer.slices(axis), self._slicer.chances(rows, axis)
+            figure = slices.summed(chances, rows.data.rows.weights, at_null, moments[:, :, axis].T)
+            found.append(slices.free.within.ends(figure, slices.nats(level)))
+        return np.transpose(found)
 
     def __repr__(self) -> str:
         return "Population: see mean, sd, prob, quantile, expect, power and prediction_interval"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc, ndtr, ndtri, stdtrit
 
-from empbayes._base.arrays import Array
+from empbayes._base.arrays import Array, Index
 from empbayes.numerics import em_weights
 from empbayes.numerics.likelihood_set import Figure, LikelihoodSet
 
@@ -30,7 +30,7 @@ class Cells(NamedTuple):
     masses: Array
     uppers: Array  # each cell ends here, and holds this value if it is a point mass
 
-    def slice_ends(self, rows: float) -> Array:
+    def slice_ends(self, rows: float) -> Index:
         """The last cell of each slice. A point mass is a slice of its own."""
         totals = self.masses.cumsum()
         reach = -ndtri(np.clip(OUTERMOST / rows, 1e-5, 0.2))
@@ -124,17 +124,24 @@ class Slices:
 
         return within.ends(of_weights, self.nats(level))
 
-    def summed(self, chances: Array, counts: Array, at_null: Array | None) -> Figure:
-        """For some rows' `chances`: how far their summed posterior means move with the weights of `free`."""
-        ratios, means = chances / self._shares[:, None], self._members @ self.values
-        first = float(means @ chances @ counts)
+    def summed(self, chances: Array, counts: Array, at_null: Array | None, moments: Array) -> Figure:
+        """How far some rows' summed posterior means move with the weights of `free`.
+
+        `moments` has those means and their variances, so that a wide slice's mean does not stand for one.
+        """
+        reach = 3 * np.sqrt(moments[1])
+        means = (self._members @ self.values)[:, None].clip(moments[0] - reach, moments[0] + reach)
+        ratios, first = chances / self._shares[:, None], float((means * chances).sum(axis=0) @ counts)
         if self._at_null is not None and at_null is not None:
-            ratios, means = np.vstack([ratios, at_null]), np.append(means, self._at_null[0])
+            ratios, means = (
+                np.vstack([ratios, at_null]),
+                np.vstack([means, np.full(len(counts), self._at_null[0])]),
+            )
+        sums = ratios * means
 
         def figure(weights: Array) -> tuple[float, Array]:
             marginals = weights @ ratios + 1e-100
-            each = (weights * means) @ ratios / marginals
-            gradient = means * (ratios @ (counts / marginals)) - ratios @ (counts * each / marginals)
-            return float(each @ counts) - first, gradient
+            each = weights @ sums / marginals
+            return float(each @ counts) - first, (sums - ratios * each) @ (counts / marginals)
 
         return figure

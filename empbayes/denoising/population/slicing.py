@@ -4,16 +4,18 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import torch
 from scipy.special import ndtr
 
 from empbayes._base.arrays import Array, Index
-from empbayes._base.errors import InputError
 from empbayes.data import Accuracy, compress
 from empbayes.data.labels import Labels
 from empbayes.denoising.corrections.weighing import weighed
 from empbayes.denoising.population.slices import Cells, Slices
+from empbayes.kernels import NormalNoise
 from empbayes.kernels.building import as_kernel
 from empbayes.kernels.dataset import Dataset
+from empbayes.kernels.general import likelihood_of
 from empbayes.kernels.locating import located
 from empbayes.numerics import RowPosteriors
 from empbayes.priors import DiscretePrior, Prior
@@ -26,7 +28,20 @@ CELLS, REACH, DRAWS = (
 )  # the cells' edges are quantiles of so many draws, to this normal score
 FEWEST_TO_BIN, MOST_ROWS = 1000, 20_000
 MOST_POOLED = 300  # rows whose own priors stand for those of all the rows
-BANDS = 5
+BANDS, BLOCK, FEWEST_CELLS = 5, 2000, 4
+PLAUSIBLE, BEYOND = 0.01, 4.0  # some row's likelihood ratio for the null to count; widths past the last row
+
+
+def _between(posteriors: UnderPrior, edges: Array, axis: int) -> Array:
+    """(edges + 1, rows): the chances of lying up to each edge from the last, along one coordinate."""
+
+    def work(block: RowPosteriors, rows: slice) -> Array:
+        shape = rows.stop - rows.start, posteriors.prior.dimension
+        return np.reshape(
+            [block.sides(np.full(shape, edge))[:, :2, axis].sum(axis=1) for edge in edges], (-1, shape[0])
+        ).T
+
+    return np.asarray(np.diff(posteriors.each(work), axis=1, prepend=0, append=1).T.clip(min=0))
 
 
 class Slicer:
@@ -35,10 +50,6 @@ class Slicer:
     """
 
     def __init__(self, posteriors: UnderPrior, null: Array | None, doubts: Array | None) -> None:
-        if not posteriors.data.fitted.any():
-            raise InputError(
-                "The population is learned from rows with noise, and all of these are missing or exact."
-            )
         self._whole, self._doubts = posteriors, doubts
         self._null = null if posteriors.prior.dimension == 1 else None
         self._slices: dict[int, Slices] = {}
@@ -93,6 +104,15 @@ class Slicer:
             )
         draws = prior.sample(DRAWS // prior.rows).reshape(-1, prior.dimension)
         cuts = np.quantile(draws, ndtr(np.linspace(-REACH, REACH, CELLS)), axis=0, method="inverted_cdf")
+        # No row speaks for a value far beyond them all, so the prior's faint tails count as just past them.
+        rows = located(
+            self._rows.data.kernel, self._rows.data.rows, self._rows.data.box(None), self._whole.device
+        )
+        lowest, highest = (rows.centres + side * BEYOND * rows.widths for side in (-1, 1))
+        cuts = cuts.clip(
+            np.minimum(lowest.min(axis=0), np.median(cuts, axis=0)),
+            np.maximum(highest.max(axis=0), np.median(cuts, axis=0)),
+        )
         if prior.rows == 1:
             below, at, _ = self._unobserved(prior, CELLS).sides(cuts)
             return cuts, below, at
@@ -116,28 +136,51 @@ class Slicer:
 
     def chances(self, posteriors: UnderPrior, axis: int) -> tuple[Array, Array | None]:
         """Each row's chance of each slice, (slices, rows); and its null likelihood over its marginal."""
-        cells = self._cells(axis)
-        edges, dimension = (
-            cells.uppers[cells.slice_ends(self._rows.data.rows.weights.sum())][:-1],
-            posteriors.prior.dimension,
-        )
+        cells, dimension = self._cells(axis), posteriors.prior.dimension
+        ends = cells.slice_ends(self._rows.data.rows.weights.sum())
+        chances, at_null = _between(posteriors, cells.uppers[ends[:-1]], axis), None
+        if self._null is not None:
+            point = replace(posteriors, prior=DiscretePrior(self._null.reshape(1, *posteriors.shape), [1]))
+            at_null = point.log_marginal() - posteriors.log_marginal()
+        if dimension == 1 and not (
+            isinstance(posteriors.data.kernel, NormalNoise) and not posteriors.prior.box.limits_anything
+        ):
+            self._sharpen(posteriors, cells, ends, chances, at_null)
+        return chances, None if at_null is None else np.exp(np.minimum(at_null, 200))
 
-        def work(block: RowPosteriors, rows: slice) -> Array:
-            found = [
-                block.sides(np.full((rows.stop - rows.start, dimension), edge))[:, :, axis] for edge in edges
-            ]
-            return np.reshape([sides[:, 0] + sides[:, 1] for sides in found], (-1, rows.stop - rows.start)).T
-
-        chances = np.diff(posteriors.each(work), axis=1, prepend=0, append=1).T.clip(min=0)
-        if self._null is None:
-            return chances, None
-        point = replace(posteriors, prior=DiscretePrior(self._null.reshape(1, *posteriors.shape), [1]))
-        return chances, np.exp(np.minimum(point.log_marginal() - posteriors.log_marginal(), 200))
+    def _sharpen(
+        self, posteriors: UnderPrior, cells: Cells, ends: Index, chances: Array, at_null: Array | None
+    ) -> None:
+        """Quadrature's error of 1% adds up over many rows, so those that span many cells are summed here."""
+        data, prior, starts = posteriors.data, posteriors.prior, np.append(0, ends[:-1] + 1)
+        places = torch.tensor(np.append(cells.values, cells.values[0] if self._null is None else self._null))
+        shares, noisy = np.add.reduceat(cells.masses, starts)[:, None], np.flatnonzero(data.fitted)
+        for some in np.array_split(noisy, 1 + len(noisy) // BLOCK) if len(noisy) else ():
+            likelihood = likelihood_of(data.kernel, data.rows.take(some), posteriors.device)
+            with torch.no_grad():
+                logs = likelihood.log_prob(places[:, None, None].to(posteriors.device)).cpu().numpy()
+            logs = logs - logs[:-1].max(axis=0)
+            terms = np.exp(logs[:-1]) * cells.masses[:, None]
+            wide = terms.sum(axis=0) > FEWEST_CELLS * terms[cells.values < cells.uppers].max(
+                axis=0, initial=0
+            ) * (1 if prior.rows == 1 else 3)
+            sums = np.add.reduceat(terms, starts)
+            if prior.rows > 1:
+                sums *= (
+                    _between(self._unobserved(prior.part(some), len(some)), cells.uppers[ends[:-1]], 0)
+                    / shares
+                )
+            totals = sums.sum(axis=0) + 1e-300
+            chances[:, some[wide]] = (sums / totals)[:, wide]
+            if at_null is not None:
+                at_null[some[wide]] = (logs[-1] - np.log(totals))[wide]
 
     def slices(self, axis: int) -> Slices:
         if axis not in self._slices:
             (chances, ratios), cells = self.chances(self._rows, axis), self._cells(axis)
-            at_null = None if self._null is None or ratios is None else (float(self._null[0]), ratios)
+            at_null = None
+            if self._null is not None and ratios is not None and ratios.max() > PLAUSIBLE:
+                at_null = float(self._null[0]), ratios
             counts = self._rows.data.rows.weights
             self._slices[axis] = Slices(cells, chances, counts, at_null, self._inflation(cells, axis))
         return self._slices[axis]

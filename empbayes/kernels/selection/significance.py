@@ -53,7 +53,7 @@ class Significance:
     def critical(self, df: Array | float = np.inf) -> Array:
         """The least significant y, in standard errors."""
         tail = self.p / abs(self.sides)
-        return np.where(np.asarray(df) > 1e7, -ndtri(tail), -stdtrit(df, tail))
+        return np.asarray(np.where(np.asarray(df) > 1e7, -ndtri(tail), -stdtrit(df, tail)))
 
     def oriented(self, y: Array) -> Array:
         """So that larger is more significant."""

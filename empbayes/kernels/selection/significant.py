@@ -18,7 +18,7 @@ from empbayes.kernels.capabilities import NormalNoise
 from empbayes.kernels.selection.base import LOG_CHANCE, Selected, without
 from empbayes.kernels.selection.significance import Significance
 
-CUT = "cut"  # a column: the least significant y, if the test did not use the errors that the kernel has
+CUT = "cut"  # a column of the checked rows: the least significant y
 ROOT_2 = math.sqrt(2)
 POOL_NODES, POOL_REACH = (
     1000,
@@ -42,23 +42,21 @@ class Significant(Selected):
         return isinstance(self.kernel, NormalNoise) and self.pool is None
 
     def column_names(self) -> Collection[str]:
-        return (*without(dict.fromkeys(self.kernel.column_names()), "cov", "corr"), CUT)
+        return [name for name in self.kernel.column_names() if name not in ("cov", "corr")]
 
     def _cut(self, columns: Mapping[str, Array]) -> Array:
-        return (
-            columns[CUT] if CUT in columns else self.rule.critical(columns.get("df", np.inf)) * columns["se"]
-        )
+        return self.rule.critical(columns.get("df", np.inf)) * columns["se"]
 
     def check(self, y: Array, columns: Mapping[str, Array]) -> Rows:
-        rows = self.kernel.check(y, without(columns, CUT))
+        rows = self.kernel.check(y, columns)
         noisy, own = self.kernel.noisy(rows), {name: values.ravel() for name, values in rows.columns.items()}
         with np.errstate(invalid="ignore"):
             cut = shared(per_row(CUT, np.asarray(self._cut(columns)), y.shape))
         is_other = noisy & (self.rule.oriented(y) < cut - 1e-12 * np.abs(cut))
         if not self.rule.others:
             advice = (
-                f"The selection keeps only {self.rule}. If some others were kept too, or y was rounded, give "
-                "eb.Significance(others=None)."
+                f"The selection keeps only {self.rule}. If others were kept too, or y was rounded, learn the "
+                "prior from a table that has some, under eb.Significance(others=None) or --selected."
             )
             refuse(is_other, "y", "is not significant", advice, y)
         chances = np.where(is_other, math.log(self.rule.others or 1), 0)
@@ -74,9 +72,7 @@ class Significant(Selected):
     def compress(self, rows: Rows, accuracy: Accuracy) -> Rows | None:
         if accuracy is not Accuracy.COARSE:
             return None
-        if not isinstance(self.kernel, NormalNoise) or not np.allclose(
-            rows.columns[CUT], self._cut(without(rows.columns, CUT)), atol=0
-        ):
+        if not isinstance(self.kernel, NormalNoise):
             return representatives(rows)
         plain = self.unselected(rows)
         bins = compress(replace(plain, located=(plain.y, plain.columns["se"])), accuracy, self.kernel)
@@ -89,9 +85,8 @@ class Significant(Selected):
         return Rows(y, columns | {CUT: cut, LOG_CHANCE: np.zeros(1)}, bins.weights)
 
     def log_prob(self, y: Tensor, theta: Tensor, **columns: Tensor) -> Tensor:
-        if CUT not in columns:
-            df = columns["df"].detach().cpu().numpy() if "df" in columns else np.inf
-            columns[CUT] = y.new_tensor(self.rule.critical(df)) * columns["se"]
+        df = columns["df"].detach().cpu().numpy() if "df" in columns else np.inf
+        columns[CUT] = y.new_tensor(self.rule.critical(df)) * columns["se"]
         size = y.abs() if self.rule.sides == 2 else self.rule.sides * y
         chances = y.new_ones(()).where(
             size >= columns[CUT] - 1e-12 * columns[CUT].abs(), self.rule.others or 0
@@ -139,7 +134,7 @@ class Significant(Selected):
         )
         first = place.detach().nan_to_num().long()
         t, (a, b, c, d) = place - first, (part[first] for part in theta.new_tensor(cubics))
-        return ((a * t + b) * t + c) * t + d
+        return torch.addcmul(d, (a * t + b) * t + c, t)
 
     def log_varying(self, y: Tensor, theta: Tensor, **columns: Tensor) -> Tensor:
         se, cut, df = columns["se"], columns[CUT], columns.get("df")
@@ -152,7 +147,7 @@ class Significant(Selected):
             return plain - self.kept(theta, se, cut, df).log()
         y, short = self.rule.sides * y, _as_normal((cut - self.rule.sides * theta) / se, df)
         if df is not None:
-            return plain - torch.special.log_ndtr(-short)
+            return torch.sub(plain, torch.special.log_ndtr(-short))
         # Far short of the cut, the density and the tail are both tiny, and their squares must cancel first.
         beyond, far, near = (y - cut) / se, short.clamp(min=0), short.clamp(max=0)
         tilted = -beyond * (far + beyond / 2) - (torch.special.erfcx(far / ROOT_2) / 2).log()

@@ -61,7 +61,12 @@ class Tabulated(Selected):
                     f'The selection\'s function takes "{p.name}", which is not one of the columns given: '
                     f"{', '.join(columns) or 'there are none'}."
                 )
-        found = self.rule(y, **{name: v for name, v in columns.items() if takes_all or name in parameters})
+        try:
+            found = self.rule(
+                y, **{name: v for name, v in columns.items() if takes_all or name in parameters}
+            )
+        except (RuntimeError, TypeError) as error:
+            raise InputError(f"The selection's function failed on tensors of many rows: {error}") from error
         chances = torch.as_tensor(found).to(y.dtype)
         if chances.shape != y.shape[:2] or not ((chances >= 0) & (chances <= 1)).all():
             raise InputError(

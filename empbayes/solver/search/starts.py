@@ -29,8 +29,8 @@ def between_neighbours(atoms: Array, unit: Array) -> Array:
     nearest = KDTree(atoms / unit).query(atoms / unit, [2, 3, 4])[1]
     pairs = np.column_stack([np.repeat(np.arange(len(atoms)), 3), nearest.ravel()])
     found = pairs[:, 1] < len(atoms)
-    ordered = np.sort(pairs[found], axis=1)
-    pairs = np.unique(ordered, axis=0)
+    rising = np.sort(pairs[found], axis=1)
+    pairs = np.unique(rising, axis=0)
     return np.asarray(atoms[pairs].mean(axis=1))
 
 

@@ -1,6 +1,7 @@
 """P-values alone: y is the two-sided p-value of a normal z-score whose mean has the size theta."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,8 @@ import empbayes as eb
 from empbayes.data import Accuracy, Array, refuse, representatives
 from empbayes.kernels import ScalarKernel
 
-LEAST = 1e-300  # a p-value of zero has underflowed, and counts as this
+LEAST = 1e-300
+ROUNDED = 0.001  # the coarsest step that p-values are taken to have been rounded to
 
 
 def _sizes(y: Tensor) -> Tensor:
@@ -38,6 +40,10 @@ class PValue(ScalarKernel):
         z = _sizes(y)
         mean = z * (theta * z).tanh()
         return mean - theta, z * z - mean * mean - 1
+
+    def check(self, y: Array, columns: Mapping[str, Array]) -> eb.Rows:
+        """A zero was rounded or has underflowed, so it counts as half the least p-value above it."""
+        return super().check(np.where(y == 0, y.min(where=y > 0, initial=ROUNDED) / 2, y), columns)
 
     def check_values(self, y: Array) -> None:
         refuse((y < 0) | (y > 1), "y", "is not between 0 and 1", "A p-value must be.", y)
