@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from empbayes._base.arrays import (
     Array,
@@ -21,9 +20,9 @@ from empbayes._base.arrays import (
 )
 from empbayes._base.errors import InputError
 from empbayes._base.methods import Plottable
-from empbayes.denoising.decisions import chosen_rows, counted, running_mean
+from empbayes.denoising import decisions
 from empbayes.denoising.model import Applicable, PosteriorModel
-from empbayes.denoising.population.figures import Estimate, Population, check_level
+from empbayes.denoising.population.figures import Estimate, Population
 from empbayes.denoising.population.slicing import Slicer
 from empbayes.denoising.signs import Signs
 from empbayes.kernels.dataset import Dataset, Layout
@@ -329,17 +328,7 @@ class Posterior(Applicable, Plottable):
         >>> bool(eb.denoise(y, se=1).total(y > 2).estimate < y[y > 2].sum())
         True
         """
-        index, weights = chosen_rows(chosen, self._posteriors.rows), self.data.rows.weights
-        if self._transforms:
-            raise InputError("A total's interval allows for the prior's error only before a transform.")
-        check_level(level)
-        sums, variances = (weights[index] @ part[index] for part in self._moments)
-        low = high = 0 * sums
-        if self.is_fitted and (noisy := index[self._moments[1][index].any(axis=1)]).size:
-            low, high = self.population._moves(noisy, weights[noisy], level)
-        reach = np.sqrt(((high - low) / 2) ** 2 + ndtri((1 + level) / 2) ** 2 * variances)
-        ends = sums + (low + high) / 2 + np.outer([-1, 1], reach)
-        return Estimate.of(np.vstack([sums, ends]), self._posteriors.shape)
+        return decisions.total(self, chosen, level)
 
     def select(
         self, above: Any = None, below: Any = None, top: float | None = None, fdr: float = 0.1
@@ -365,29 +354,7 @@ class Posterior(Applicable, Plottable):
         >>> eb.DiscretePrior([0, 5], [0.9, 0.1]).posterior([0.3, 5.2], se=1).select(above=1).tolist()
         [False, True]
         """
-        check_number("fdr", fdr, lambda v: 0 < v < 1, "a number between 0 and 1, such as 0.1")
-        if sum(each is not None for each in (above, below, top)) != 1:
-            raise InputError("select needs just one of above=, below= and top=.")
-        if top is not None:
-            check_number("top", top, lambda v: 0 < v < 1, "a share between 0 and 1, such as 0.05")
-            rows = self._posteriors.rows
-            wrong = 1 - self.prob_top(max(round(top * rows), 1)).reshape(rows, -1)
-        else:
-            name, side, value = ("above", 0, above) if below is None else ("below", 2, below)
-            sides = self._posteriors.sides(cuts := self._cuts(name, value))
-            wrong = sides[side] + sides[1]
-            if self._signs is not None and self.learned.nulls is not None and not self._transforms:
-                wrong = np.maximum(wrong, self._signs.doubts(cuts)[side])  # exact nulls are wrong too
-            elif self._transforms and self.learned.nulls is not None:
-                null, plain = (
-                    np.reshape(self.learned.null, (1, *self.prior.shape)),
-                    self.learned.posterior(self.data),
-                )
-                for function, *_ in self._transforms:
-                    null = np.asarray(function(null), np.float64)
-                fails = (1 - side) * (null.reshape(1, -1) - cuts) <= 0
-                wrong = 1 - (1 - wrong) * (1 - fails * plain._null.lfdr.min(axis=1, keepdims=True))
-        return (running_mean(wrong, counted(self.data)) <= fdr).reshape(-1, *self._posteriors.shape)
+        return decisions.select(self, above, below, top, fdr)
 
     def expected_loss(self, threshold: Any = 0) -> Array:
         """Each row's mean of max(threshold − theta, 0): what acting on it, as by shipping it, may lose."""

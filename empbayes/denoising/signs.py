@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from empbayes._base.arrays import Array
-from empbayes.denoising.decisions import counted, running_mean
+from empbayes.denoising.rates import counted, running_mean
 from empbayes.kernels.dataset import Dataset
 from empbayes.priors import DiscretePrior, PatternPrior
 from empbayes.priors.posteriors import Posteriors, UnderPrior
