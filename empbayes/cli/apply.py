@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="from --save, or from save() in Python")
     flags.add_arguments(parser, learns=False)
     flags.add_covariates(parser)
-    parser.add_argument("--level", type=denoise.level, metavar="P", help="of intervals (default: as saved)")
+    parser.add_argument("--level", type=flags.level, metavar="P", help="of intervals (default: as saved)")
     output.add_arguments(parser, "the model's figures", "the summary", learns=False)
 
 

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from empbayes.kernels.base import Kernel
 
 MATRICES = ("cov", "corr")
-SPREADS = ("se", "var", "cov")  # ways to say the same thing
+TESTS = ("t", "p", "interval")  # which give a standard error
+SPREADS = ("se", "var", "cov", *TESTS)  # ways to say the same thing
 
 
 def entries_of(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str]) -> dict[str, list[str]]:
@@ -20,16 +21,24 @@ def entries_of(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str
     from empbayes.registry import name_of
 
     y, own, name = arguments.y, [*kernel.column_names(), *also], name_of("kernel", kernel)
-    own += ["var"] * _takes_var(kernel)
+    own += stand_ins(kernel)
     takes_any = kernel.takes_any_column()
-    spreads = [flag_of(column) for column in SPREADS if column in arguments.columns and column in own]
+    ways = ["se", "cov", *stand_ins(kernel)]
+    spreads = [
+        flag_of(column)
+        for column in SPREADS
+        if column in arguments.columns and column in ways and column in own
+    ]
     if len(spreads) > 1:
         raise InputError(f"{' and '.join(spreads)} both give the noise. Keep one.")
     given, width = {"y": y} if y else {}, len(y) or 1  # a formula has one outcome, and no --y
     for column, entries in arguments.columns.items():
         flag = flag_of(column)
         if column in COLUMNS and column not in own and not takes_any:
-            takes = ", ".join(map(flag_of, own)) or "no columns"
+            takes = (
+                ", ".join(flag_of(each) for each in own if each not in TESTS or each not in ways)
+                or "no columns"
+            )
             raise InputError(f'Kernel "{name}" does not take {flag}. It takes {takes}; or change --kernel.')
         if column not in own and not takes_any:
             options = vars(arguments).keys() - {"file", "model", "run", "columns"}
@@ -39,6 +48,11 @@ def entries_of(arguments: argparse.Namespace, kernel: Kernel, also: Sequence[str
         if column == "corr" and entries == ["estimate"]:
             raise InputError("--corr estimate is for denoise, whose saved model keeps what it learned.")
         if column in MATRICES:
+            given[column] = entries
+            continue
+        if column == "interval" and column in ways:
+            if len(entries) != 2 * width:
+                raise InputError(f"--interval needs LOW,HIGH for each of --y; got {len(entries)} entries.")
             given[column] = entries
             continue
         if len(entries) > 1 and not y:
@@ -58,7 +72,7 @@ def as_argument(kernel: Kernel, name: str, values: Array, dimension: int) -> tup
     from empbayes._base.arrays import refuse
     from empbayes.data.frames import matrices
 
-    if name == "var" and _takes_var(kernel):
+    if name == "var" and name in stand_ins(kernel):
         refuse(values < 0, name, "is negative", "A variance must be zero or more.", values)
         return "se", np.sqrt(values)
     if name in MATRICES:
@@ -66,5 +80,7 @@ def as_argument(kernel: Kernel, name: str, values: Array, dimension: int) -> tup
     return name, values
 
 
-def _takes_var(kernel: Kernel) -> bool:
-    return "se" in kernel.column_names() and "var" not in kernel.column_names()
+def stand_ins(kernel: Kernel) -> list[str]:
+    """The flags that can take the place of --se. A kernel's own column of such a name wins."""
+    names = kernel.column_names()
+    return [name for name in ("var", *TESTS) if "se" in names and name not in names]

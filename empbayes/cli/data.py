@@ -3,14 +3,15 @@
 import argparse
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from empbayes._base.errors import InputError, RowError
 from empbayes.cli.columns import MATRICES, as_argument, entries_of
-from empbayes.cli.flags import flag_of
+from empbayes.cli.flags import Names, flag_of
 from empbayes.cli.long_flags import is_long
+from empbayes.cli.reported import to_errors
 
 if TYPE_CHECKING:
     from empbayes._base.arrays import Array, Index
@@ -81,6 +82,33 @@ def load(
     saved: UnitModel | None = None,
 ) -> Data:
     """`also` names the columns that the command takes beyond the kernel's own. `table` replaces the file."""
+    try:
+        return _load(arguments, kernel, also, table, saved)
+    except InputError:
+        if not _rejoined(arguments):
+            raise
+    return _load(arguments, kernel, also, table, saved)
+
+
+def _rejoined(arguments: argparse.Namespace) -> bool:
+    """Take a flag's text for one name, commas and all, wherever the file has a column of that name."""
+    changed = False
+    for names in arguments.y, arguments.by, *arguments.columns.values():
+        if isinstance(names, Names) and len(names) > 1:
+            with suppress(InputError):
+                table = _read(arguments, [names.text])
+                if len(table.names) > 1 and table.has(names.text):
+                    names[:], changed = [names.text], True
+    return changed
+
+
+def _load(
+    arguments: argparse.Namespace,
+    kernel: Kernel,
+    also: Sequence[str],
+    table: Table | None,
+    saved: UnitModel | None,
+) -> Data:
     import numpy as np
 
     from empbayes.cli.long_table import Reading
@@ -121,6 +149,7 @@ def load(
         for flag, columns in given.items():
             argument, data.arrays[argument] = as_argument(kernel, flag, stacked(columns), len(y) or 1)
             sources[argument] = sources[flag]
+        to_errors(arguments, kernel, data.arrays, sources)
     return _as_long(data, long, given) if long else data
 
 
@@ -140,12 +169,17 @@ def _as_long(data: Data, reading: Reading, given: dict[str, list[str]]) -> Data:
 
 
 def _table(arguments: argparse.Namespace, wanted: list[str]) -> Table:
+    label = getattr(arguments, "label", None)
+    return _read(
+        arguments, list(dict.fromkeys([*wanted, *(arguments.by or []), *([label] if label else [])]))
+    )
+
+
+def _read(arguments: argparse.Namespace, wanted: list[str]) -> Table:
     from empbayes.tables import read_table
 
-    label = getattr(arguments, "label", None)
-    wanted = list(dict.fromkeys([*wanted, *(arguments.by or []), *([label] if label else [])]))
-    options = {name: getattr(arguments, name) for name in ("encoding", "decimal_comma", "sheet", "units_row")}
-    return read_table(arguments.file, wanted, **options)
+    names = "encoding", "decimal_comma", "sheet", "units_row", "footer", "missing"
+    return read_table(arguments.file, wanted, **{name: getattr(arguments, name) for name in names})
 
 
 def _covariate(table: Table, name: str, is_group: bool, decimal_comma: bool) -> Any:

@@ -41,7 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether the prior depends on the noise level (default: if that predicts held-out rows better)",
     )
-    parser.add_argument("--level", type=level, default=0.9, metavar="P", help="of intervals (default: 0.9)")
+    parser.add_argument(
+        "--level", type=flags.level, default=0.9, metavar="P", help="of intervals (default: 0.9)"
+    )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     output.add_arguments(
         parser, "<y>_mean, _sd, _low, _high and more", "rows, prior, null_share and sign_calls"
@@ -69,6 +71,10 @@ def run(arguments: argparse.Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("null", "use_noise", "seed")}
     options |= {"kernel": noise, "prior": family, "progress": sys.stderr.isatty(), **learned}
 
+    if arguments.ratio and isinstance(arguments.null, float | list):
+        raise InputError(
+            "With --ratio the null is a ratio of 1. Leave out --null, or give none or empirical."
+        )
     options |= flags.selection_of(arguments)
 
     def work(part: data.Data, _: str) -> Result:
@@ -110,12 +116,6 @@ def _null(text: str) -> float | list[float] | str | None:
     if not all(map(math.isfinite, values)):
         raise argparse.ArgumentTypeError(f'"{text}" is not a number, none or empirical')
     return values if len(values) > 1 else values[0]
-
-
-def level(text: str) -> float:
-    if not 0 < _number(text) < 1:
-        raise argparse.ArgumentTypeError(f'"{text}" is not a number between 0 and 1, such as 0.9')
-    return float(text)
 
 
 def _number(text: str) -> float:

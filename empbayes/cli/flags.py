@@ -1,6 +1,7 @@
 """The arguments that name a file and its columns."""
 
 import argparse
+import csv
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +14,9 @@ from empbayes.cli import long_flags
 COLUMNS = {
     "se": "standard errors: normal, student_t, laplace",
     "var": "variances, in place of --se",
+    "t": "t or z statistics, in place of --se",
+    "p": "two-sided p-values, in place of --se",
+    "interval": "the low and high ends of intervals, in place of --se",
     "cov": "normal: covariances, in place of --se; the upper triangle, row by row (11,12,22)",
     "corr": "normal: correlations, with --se; above the diagonal, row by row (12,13,23)",
     "df": "degrees of freedom: student_t, chi_square",
@@ -46,6 +50,21 @@ def add_arguments(parser: argparse.ArgumentParser, learns: bool = True, **meanin
         help="whether the row under the header holds units",
     )
     parser.add_argument("--decimal-comma", action="store_true", help="read 1,234 as a decimal number")
+    parser.add_argument(
+        "--footer",
+        type=_count,
+        metavar="N",
+        help="how many lines at the end are not data (default: plain notes and totals)",
+    )
+    parser.add_argument(
+        "--missing", action="append", default=[], metavar="WORD", help="a further word for a missing value"
+    )
+    parser.add_argument("--interval-level", type=level, metavar="P", help="of --interval (default: 0.95)")
+    parser.add_argument(
+        "--ratio",
+        action="store_true",
+        help="--y holds odds or hazard ratios, which are analysed as logarithms",
+    )
     group = parser.add_argument_group(
         "the kernel's columns",
         "Each takes a column or a number for each of --y, or one for all. "
@@ -112,8 +131,28 @@ def flag_of(argument: str) -> str:
     return "--" + argument.replace("_", "-")
 
 
+class Names(list[str]):
+    """The names between commas in `text`, which may turn out to be one name as it stands."""
+
+    text = ""
+
+
 def _names(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",")]
+    names = Names(name.strip() for name in next(csv.reader([text], skipinitialspace=True), None) or [""])
     if not all(names):
         raise argparse.ArgumentTypeError(f'"{text}" has an empty name')
+    names.text = text.strip()
     return names
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number, zero or more')
+    return int(text)
+
+
+def level(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f'"{text}" is not a number between 0 and 1, such as 0.9')

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from empbayes._base.errors import InputError
 from empbayes._base.files import check_writable, replacing
-from empbayes.cli import added, remembered
+from empbayes.cli import added, remembered, reported
 from empbayes.cli.groups import WHOLE, Groups, GroupsFailed
 from empbayes.cli.interrupts import removed_if_stopped
 from empbayes.cli.messages import note, one_line
@@ -92,6 +93,12 @@ class Output:
         wrote = self._write(groups)
         if above := self._given.table.lines_above:
             note(f"skipped what is above the header on line {above + 1}.")
+        for line in self._given.table.notes:
+            note(line)
+        if any(re.search("suppress|too few", word, re.IGNORECASE) for word in self._arguments.missing):
+            note("suppressed counts are usually the small ones, so the prior may come out too high.")
+        if self._arguments.ratio:
+            note(reported.LOGARITHMS)
         if self._arguments.json:
             print(json.dumps(self._as_data(groups)))
         else:
@@ -142,7 +149,8 @@ class Output:
             names = {label: self._coordinates or _terms(own.model) for label, own in groups.results.items()}
             return self._units.write(groups, names, draft)
         given = self._given
-        parts = [(groups.rows[label], own.figures) for label, own in groups.results.items()]
+        shown = reported.as_ratios if self._arguments.ratio else dict
+        parts = [(groups.rows[label], shown(own.figures)) for label, own in groups.results.items()]
         columns = added.columns(self._coordinates, parts, len(given.rows))
         write_table(given.table, draft, columns, given.numbers.decimal_comma, given.numbers.columns)
         return f", with {', '.join(columns)} added"

@@ -12,12 +12,14 @@ if TYPE_CHECKING:
 
 LISTS = ("y", "by", "covariates", "groups")
 LEVEL = 0.9
+SCALES = "ratio", "interval_level"  # how the columns are to be read, if that was said
 
 
 def notes(arguments: argparse.Namespace, given: Data) -> dict[str, Any]:
     flags: dict[str, Any] = {name: getattr(arguments, name) or [] for name in LISTS}
     # In a new file, a column of group names may happen to hold mostly numbers.
     flags["groups"] = [name for name, values in given.covariates.items() if values.dtype == object]
+    flags |= {name: value for name in SCALES if (value := getattr(arguments, name))}
     return {"flags": flags | {"columns": arguments.columns, "level": getattr(arguments, "level", LEVEL)}}
 
 
@@ -36,6 +38,9 @@ def recall(arguments: argparse.Namespace, notes: Any, units: UnitModel | None = 
             raise InputError(f"--y is in another order than the model's. Give {','.join(flags['y'])}.")
     for name in ("y", "by", "level"):
         setattr(arguments, name, getattr(arguments, name) or flags[name])
+    arguments.ratio |= flags.get("ratio") is True
+    if not arguments.columns.keys() & SPREADS and isinstance(flags.get("interval_level"), float):
+        arguments.interval_level = arguments.interval_level or flags["interval_level"]
     if not arguments.covariates and not arguments.groups:
         arguments.covariates, arguments.groups = flags["covariates"], flags["groups"]
     replaced = set(SPREADS) if arguments.columns.keys() & SPREADS else set()

@@ -29,7 +29,9 @@ def is_wanted(arguments: argparse.Namespace, model: MixingModel) -> bool:
         "a Parquet file": parquet.is_plain_file(arguments.file) and arguments.sheet is None,
         'backend "newton" and objective "likelihood"': model.streams,
         "a fit without --formula or --unit": not is_long(arguments),
-        "a fit without --by": not arguments.by,
+        "a fit without --by, --ratio, --missing or --footer": not (
+            arguments.by or arguments.ratio or arguments.missing or arguments.footer
+        ),
         "counts that are not truncated": not getattr(model.kernel, "truncated", False),
         "an --out other than a workbook": not (arguments.out and arguments.out.suffix.lower() in EXCEL),
     }

@@ -5,25 +5,34 @@ import io
 import re
 import tempfile
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
 import numpy as np
 
 from empbayes._base.errors import InputError
+from empbayes.tables.footers import without_footer
 from empbayes.tables.header import Header
 from empbayes.tables.table import Table, connect, literal, place, plain
 
 RAGGED_ADVICE = "Give every row one cell a column, and put quotes around a cell that holds the delimiter."
-SPARE_CELLS = 4
+SPARE_CELLS, FOOT = 4, 30
+ROW_NAMES = "the header is one cell short, so the first cell of each row was taken for its name."
 
 
-def load_text(path: Path, text: str, header: Header, wanted: Sequence[str]) -> Table:
-    database = connect()
-    _load(database, text, header)
+def load_text(
+    path: Path, text: str, header: Header, wanted: Sequence[str], footer: int | None = None
+) -> Table:
+    """`footer` counts the lines at the end that are not data. By default, plain notes are found."""
+    body = "".join(text.split("\n", header.lines_through)[header.lines_through :])
+    database, (body, notes) = connect(), without_footer(body, header, wanted, footer)
+    _load(database, _tabbed(body, header), header)
     _drop_blank_rows(database, header, wanted)
+    if _has_row_names(database, header):
+        header, notes = replace(header, names=["", *header.names]), (*notes, ROW_NAMES)
     width = _checked_width(database, header)
-    return Table(path, header.names[:width], _delimiter(header), header.lines_above, database)
+    return Table(path, header.names[:width], _delimiter(header), header.lines_above, database, notes=notes)
 
 
 def as_text(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
@@ -37,8 +46,7 @@ def _delimiter(header: Header) -> str:
     return header.delimiter.replace(" ", "\t")
 
 
-def _body(text: str, header: Header) -> str:
-    body = "".join(text.split("\n", header.lines_through)[header.lines_through :])
+def _tabbed(body: str, header: Header) -> str:
     if header.delimiter != " ":
         return body
     lines = (line.strip() + "\n" for line in body.split("\n"))
@@ -49,9 +57,8 @@ def _body(text: str, header: Header) -> str:
         raise InputError(f"Line {rows.line_num + header.lines_through} has a stray quote: {error}.") from None
 
 
-def _load(database: duckdb.DuckDBPyConnection, text: str, header: Header) -> None:
+def _load(database: duckdb.DuckDBPyConnection, body: str, header: Header) -> None:
     """Fill `cells`, with spare columns. An empty cell is '', and one that the row lacks is NULL."""
-    body = _body(text, header)
     quoted = '"' in body
     # DuckDB pads short rows in parallel only if no cell can hold a line end.
     columns = {f"c{i}": "VARCHAR" for i in range(len(header.names) + SPARE_CELLS)}
@@ -88,13 +95,27 @@ def _unreadable(message: str, header: Header) -> InputError:
 
 def _drop_blank_rows(database: duckdb.DuckDBPyConnection, header: Header, wanted: Sequence[str]) -> None:
     width = len(header.names)
-    blank = " AND ".join(f"NOT {_filled(i)}" for i in range(width + SPARE_CELLS))
+    blank = f"NOT list_bool_or([{', '.join(map(_filled, range(width + SPARE_CELLS)))}])"
     if set(map(plain, header.names)) <= set(map(plain, wanted)):
         # With no other column to mark it, a row of bare delimiters is how missing values are saved.
         blank += f" AND c{width - 1} IS NULL"
     # The first test is cheap, and spares nearly every row the rest.
     first = f"coalesce(c0 < '!', true) AND coalesce(c{width - 1} < '!', true)"
     database.execute(f"DELETE FROM cells WHERE CASE WHEN {first} THEN {blank} ELSE false END")
+
+
+def _has_row_names(database: duckdb.DuckDBPyConnection, header: Header) -> bool:
+    """Whether every row has one cell more than the header, and a first cell of its own, as R writes them.
+
+    Decimal commas can do that too, so between commas the header must also be in R's quotes.
+    """
+    width = len(header.names)
+    if header.delimiter == "," and not header.quoted:
+        return False
+    if not database.sql(f"FROM (FROM cells LIMIT 1) WHERE c{width} IS NOT NULL").fetchall():
+        return False
+    even = f"bool_and(c{width} IS NOT NULL AND c{width + 1} IS NULL) AND bool_or({_filled(width)})"
+    return bool(database.sql(f"SELECT {even} AND count(DISTINCT c0) = count(*) FROM cells").fetchall()[0][0])
 
 
 def _checked_width(database: duckdb.DuckDBPyConnection, header: Header) -> int:
@@ -104,8 +125,8 @@ def _checked_width(database: duckdb.DuckDBPyConnection, header: Header) -> int:
     uneven = f"FROM cells WHERE c{width - 1} IS NULL OR c{width} IS NOT NULL LIMIT 1"
     if named == width and not database.sql(uneven).fetchall():
         return width
-    spare = range(named, width + SPARE_CELLS)
-    count = " + ".join(f"(c{i} IS NOT NULL)::INT" for i in range(spare.stop))
+    spare = range(named, len(database.table("cells").columns))
+    count = f"list_count([{', '.join(f'c{i}' for i in range(spare.stop))}])"
     last = " ".join(f"WHEN {_filled(i)} THEN {i + 1}" for i in reversed(spare))
     rows = database.sql(f"SELECT {count} AS cells, CASE {last} ELSE {named} END AS used FROM cells")
     cells, used = rows.fetchnumpy().values()
@@ -120,6 +141,8 @@ def _checked_width(database: duckdb.DuckDBPyConnection, header: Header) -> int:
         if found < kept:
             fault += f' (none for column "{header.names[found].strip()}")'
         advice = RAGGED_ADVICE if width > 1 else "Pass --decimal-comma if the comma is the decimal mark."
+        if row >= len(cells) - FOOT:
+            advice += " If the last lines are notes, skip them with --footer N."
         raise InputError(f"The header has {width} cell{'s' * (width > 1)}, but {fault}. {advice}")
     return int(kept)
 

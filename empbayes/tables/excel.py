@@ -27,7 +27,7 @@ TIME_FORMATS = {
 }
 
 
-def load(path: Path, content: bytes, wanted: Sequence[str], sheet: str | None) -> Table:
+def load(path: Path, content: bytes, wanted: Sequence[str], sheet: str | None, footer: int | None) -> Table:
     """The named sheet, or else the only one that has the wanted columns."""
     found: dict[str, tuple[Header, list[list[Any]]]] = {}
     faults = []
@@ -45,7 +45,9 @@ def load(path: Path, content: bytes, wanted: Sequence[str], sheet: str | None) -
     [(header, rows)] = found.values()
     names, body = [*map(_spelled, rows[header.lines_above])], rows[header.lines_through :]
     text = as_text([_spelled(cell).replace("\r", "") for cell in row] for row in body)
-    return replace(load_text(path, text, replace(header, names=names, lines_through=0), wanted), sheet=body)
+    return replace(
+        load_text(path, text, replace(header, names=names, lines_through=0), wanted, footer), sheet=body
+    )
 
 
 def _sheets(path: Path, content: bytes, sheet: str | None) -> dict[str, list[list[Any]]]:

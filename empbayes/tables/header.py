@@ -4,13 +4,15 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from empbayes._base.errors import InputError, unknown
 from empbayes.tables.table import plain
 
 SEARCHED_LINES = 1000
+COMMENTS = re.compile(r"(?:#.*+\n|\n)*+")
+SEARCHED_COMMENTS = 200  # the last of those that open a file, since a header may be written as one
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Header:
     lines_above: int
     lines_through: int
     commented: bool
+    quoted: bool = False
 
     @property
     def named(self) -> int:
@@ -28,7 +31,10 @@ class Header:
 
 def find_header(text: str, wanted: Sequence[str], delimiters: str) -> Header:
     """The first line that holds every wanted name. Titles above it and the delimiter then need no guess."""
-    lines = [found[0] for found in islice(re.finditer(r".*\n|.+", text), SEARCHED_LINES)]
+    comments = COMMENTS.match(text)
+    assert comments
+    skipped = max(comments[0].count("\n") - SEARCHED_COMMENTS, 0)
+    lines = [found[0] for found in islice(re.finditer(r".*\n|.+", text), skipped, skipped + SEARCHED_LINES)]
     candidates = [header for delimiter in delimiters for header in _candidates(lines, delimiter)]
     if not candidates:
         raise InputError("The file is empty. It needs a header line and at least one row.")
@@ -49,7 +55,7 @@ def find_header(text: str, wanted: Sequence[str], delimiters: str) -> Header:
     best = min(candidates, key=rank)
     if lacking(best):
         raise unknown("column", lacking(best)[0], filter(None, map(str.strip, best.names)), "Columns")
-    return best
+    return replace(best, lines_above=best.lines_above + skipped, lines_through=best.lines_through + skipped)
 
 
 def _candidates(lines: list[str], delimiter: str) -> Iterator[Header]:
@@ -62,6 +68,12 @@ def _candidates(lines: list[str], delimiter: str) -> Iterator[Header]:
             continue
         if delimiter == " ":
             names = [name for name in names[names[:1] == ["#"] :] if name.strip()]
-        header = Header(names, delimiter, start, start + reader.line_num, lines[start].startswith("#"))
+        header = Header(
+            names,
+            delimiter,
+            start,
+            start + reader.line_num,
+            *(lines[start].startswith(mark) for mark in '#"'),
+        )
         if header.named:
             yield header

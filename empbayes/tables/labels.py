@@ -18,5 +18,7 @@ def holds_numbers(table: Table, position: int) -> bool:
     """Whether most cells are numbers, so that a stray word among them is a fault and not a name."""
     number = as_number(f"replace({tidied('cell')}, ',', '.')")
     sample = f"SELECT {table.text(position)} AS cell FROM cells WHERE rowid % {1 + len(table) // SAMPLE} = 0"
-    query = f"SELECT 2 * count({number}) > count(*) FROM ({sample}) WHERE NOT {is_missing('cell')}"
+    query = (
+        f"SELECT 2 * count({number}) > count(*) FROM ({sample}) WHERE NOT {is_missing('cell', table.missing)}"
+    )
     return bool(table.database.sql(query).fetchall()[0][0])

@@ -1,12 +1,17 @@
-"""Rows at a table's edges that are not data: units under the header, and sums at the foot."""
+"""Rows at a table's edges that are not data: units and rules under the header, and sums at the foot."""
 
 import re
 
 from empbayes._base.errors import InputError
-from empbayes.tables.numbers import MISSING
+from empbayes.tables.numbers import MISSING, as_number
 from empbayes.tables.table import Table, literal, plain
 
-TOTALS = {"total", "totals", "grand total"}
+SUMMARIES = dict.fromkeys(["total", "totals", "grand total", "sum"], "sum") | {
+    "average": "avg",
+    "mean": "avg",
+}
+MOST_SUMMARIES = 3
+RULE = re.compile(r"[-=_:+]+")
 ROWS_COMPARED = 50
 NUMBER = re.compile(r"[-+\u2212]?([.,]?\d[\d.,]*(e[-+]?\d+)?|inf(inity)?|nan)")
 BRACKETED = re.compile(r"\(.*\)|\[.*\]")
@@ -37,11 +42,53 @@ def _unit(table: Table) -> tuple[str, str] | None:
     return None
 
 
-def refuse_total(table: Table) -> None:
-    """A spreadsheet's row of sums would pass for one more estimate."""
+def drop_rules(table: Table) -> None:
+    """A line of dashes among the first two rows. Two dashes alone may be a missing value."""
+    for rowid, *cells in table.database.sql("SELECT rowid, * FROM cells LIMIT 2").fetchall():
+        filled = [cell.strip() for cell in cells if cell and cell.strip()]
+        if any(len(cell) > 2 for cell in filled) and all(map(RULE.fullmatch, filled)):
+            table.database.execute(f"DELETE FROM cells WHERE rowid = {rowid}")
+
+
+def drop_summaries(table: Table) -> tuple[str, ...]:
+    """A spreadsheet's total or average would pass for one more estimate. Returns a note for each."""
     database = table.database
-    for last in database.sql("FROM cells WHERE rowid = (SELECT max(rowid) FROM cells)").fetchall():
-        for position, cell in enumerate(last[: len(table.names)]):
-            same = f"FROM cells WHERE c{position} = {literal(cell)} LIMIT 2"
-            if plain(cell).rstrip(":") in TOTALS and len(database.sql(same).fetchall()) == 1:
-                raise InputError(f'The last row is labelled "{cell}". Remove it, or rename it if it is data.')
+    last = database.sql(f"SELECT rowid, * FROM cells ORDER BY rowid DESC LIMIT {MOST_SUMMARIES}").fetchall()
+    found = []
+    for rowid, *cells in last:
+        labels = [
+            cell
+            for position, cell in enumerate(cells[: len(table.names)])
+            if _word(cell) in SUMMARIES
+            and len(database.sql(f"FROM cells WHERE c{position} = {literal(cell)} LIMIT 2").fetchall()) == 1
+        ]
+        if not labels:
+            break
+        found.append((rowid, labels[0], cells))
+    for _, label, cells in found:
+        if not any(
+            _sums_up(table, i, cells[i], SUMMARIES[_word(label)], found[-1][0])
+            for i in range(len(table.names))
+        ):
+            raise InputError(
+                f'A last row is labelled "{label}", but does not sum up the rows above. Skip the last '
+                "lines with --footer N, or pass --footer 0 if they are data."
+            )
+    if found:
+        database.execute(f"DELETE FROM cells WHERE rowid >= {found[-1][0]}")
+    return tuple(f'skipped the row labelled "{label}" below the table.' for _, label, _ in reversed(found))
+
+
+def _word(cell: str) -> str:
+    return plain(cell).rstrip(":")
+
+
+def _sums_up(table: Table, position: int, cell: str, function: str, end: int) -> bool:
+    """Whether the cell is that function of its column above row `end`, to the digits that it shows."""
+    text = cell.strip().replace(",", ".")
+    if not re.fullmatch(r"[-+]?\d*\.?\d+", text):
+        return False
+    number = as_number(f"replace(c{position}, ',', '.')")
+    [(value,)] = table.database.sql(f"SELECT {function}({number}) FROM cells WHERE rowid < {end}").fetchall()
+    step = 10.0 ** -len(text.partition(".")[2])
+    return value is not None and abs(value - float(text)) <= 0.51 * step + 1e-9 * abs(value)

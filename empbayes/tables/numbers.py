@@ -10,6 +10,7 @@ from empbayes._base.errors import InputError, RowError
 from empbayes.tables.table import Table, literal, place
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "none", "missing", ".", "-", "--", "?")
+WORDS_SHOWN = 5
 EXACT = ("double", "bigint", "integer", "smallint", "tinyint")
 DECIMAL_COMMA = r"[-+]?\d*,\d+([eE][-+]?\d+)?"
 MAYBE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
@@ -23,7 +24,7 @@ class Numbers:
 
 def read_numbers(table: Table, names: Sequence[str], decimal_comma: bool = False) -> Numbers:
     """The named columns. They share one decimal mark: a comma if the caller or some cell settles it so."""
-    columns = {} if decimal_comma else _plain_columns(table, names)
+    columns = {} if decimal_comma or table.missing else _plain_columns(table, names)
     others = [name for name in names if name not in columns]
     decimal_comma = decimal_comma or any(_shows_decimal_comma(table, name) for name in others)
     for name in names if decimal_comma else others:
@@ -59,16 +60,19 @@ def _column(table: Table, name: str, decimal_comma: bool) -> NDArray[np.float64]
     # Swapping the marks makes a point fail as a comma otherwise does: 1.234 may be over a thousand.
     text = f"translate({cell}, ',.', '.,')" if decimal_comma else cell
     query = f"""SELECT CASE
-            WHEN number IS NOT NULL THEN number
-            WHEN {is_missing("cell")} THEN 'nan'::DOUBLE
+            WHEN number IS NOT NULL AND {not table.missing} THEN number
+            WHEN {is_missing("cell", table.missing)} THEN 'nan'::DOUBLE
             ELSE {as_number(tidied("text"))}
         END AS value FROM (SELECT {cell} AS cell, {text} AS text, {as_number(text)} AS number FROM cells)"""
     values = table.database.sql(query).fetchnumpy()["value"]
     bad = np.flatnonzero(np.ma.getmaskarray(values)).tolist()
     if bad:
-        [(first,)] = table.database.sql(f"SELECT {cell} FROM cells LIMIT 1 OFFSET {bad[0]}").fetchall()
+        cells = (
+            table.database.sql(f"SELECT {cell} FROM cells LIMIT {bad[-1] + 1}").fetchnumpy().popitem()[1][bad]
+        )
+        words = list(dict.fromkeys(map(str, cells)))
         fault = RowError(
-            name, "is not a number", _advice(first, decimal_comma), len(bad), (bad[0],), first[:40]
+            name, "is not a number", _advice(words, decimal_comma), len(bad), (bad[0],), words[0][:40]
         )
         where = place(table.first_row + bad[0])
         raise InputError(fault.reworded(f'Column "{table.names[position].strip()}"', where))
@@ -80,8 +84,9 @@ def as_number(text: str) -> str:
     return f"CASE WHEN NOT contains({text}, '_') THEN TRY_CAST({text} AS DOUBLE) END"
 
 
-def is_missing(text: str) -> str:
-    return f"lower({tidied(text)}) IN ({', '.join(map(literal, MISSING))})"
+def is_missing(text: str, own: Sequence[str] = ()) -> str:
+    words = [*map(literal, MISSING), *(f"lower({tidied(literal(word))})" for word in own)]
+    return f"lower({tidied(text)}) IN ({', '.join(words)})"
 
 
 def tidied(cell: str) -> str:
@@ -89,9 +94,11 @@ def tidied(cell: str) -> str:
     return f"trim(translate({cell}, '\u2212\u2013\u2014\u00a0\u202f\t', '---   '))"
 
 
-def _advice(cell: str, decimal_comma: bool) -> str:
+def _advice(words: list[str], decimal_comma: bool) -> str:
+    cell = words[0]
     if decimal_comma and "." in cell:
         return "Other cells have a decimal comma. Use one decimal mark, and no thousands separators."
     if not decimal_comma and "," in cell:
         return "Remove thousands separators, or pass --decimal-comma if the comma is the decimal mark."
-    return "Write a plain number, or leave the cell empty if it is missing."
+    flags = " ".join(f'--missing "{word.strip()[:40]}"' for word in words[:WORDS_SHOWN])
+    return f"Write a plain number, or leave the cell empty. If such cells are missing values, pass {flags}."

@@ -1,13 +1,14 @@
 """Read a file of any supported kind into a `Table`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from empbayes._base.errors import InputError
 from empbayes.tables import excel, parquet
 from empbayes.tables.delimited import load_text
 from empbayes.tables.header import find_header
-from empbayes.tables.margins import refuse_total, settle_units
+from empbayes.tables.margins import drop_rules, drop_summaries, settle_units
 from empbayes.tables.source import decode, read_bytes
 from empbayes.tables.table import Table
 
@@ -19,23 +20,29 @@ def read_table(
     decimal_comma: bool = False,
     sheet: str | None = None,
     units_row: bool | None = None,
+    footer: int | None = None,
+    missing: Sequence[str] = (),
 ) -> Table:
     """Read the table whose header holds the `wanted` column names. The content tells its kind."""
     content = read_bytes(path)
+    notes: tuple[str, ...] = ()
     if content.startswith(excel.SIGNATURES):
-        table = excel.load(path, content, wanted, sheet)
+        table = excel.load(path, content, wanted, sheet, footer)
     elif sheet is not None:
         raise InputError(f"{path} is not a workbook. Leave out --sheet.")
     elif content.startswith(parquet.SIGNATURE):
+        if footer:
+            raise InputError(f"{path} is Parquet, which has no lines below its table. Leave out --footer.")
         table = parquet.load(path, content)
     else:
-        text = decode(path, content, encoding)
+        text, notes = decode(path, content, encoding)
         # A header of one column shows no delimiter, and takes the first of these.
         header = find_header(text, wanted, ";\t|, " if decimal_comma else ",\t;| ")
-        table = load_text(path, text, header, wanted)
+        table = load_text(path, text, header, wanted, footer)
     if not table.typed:
+        drop_rules(table)
         settle_units(table, units_row)
-        refuse_total(table)
+    notes += table.notes + (() if table.typed or footer is not None else drop_summaries(table))
     if not len(table):
         raise InputError("The file has a header and no rows.")
-    return table
+    return replace(table, notes=notes, missing=tuple(missing))

@@ -24,6 +24,8 @@ class Table:
     typed: bool = False  # the columns have Parquet's types; otherwise all are text
     sheet: Sequence[Sequence[Any]] | None = None  # a workbook's own values, by `rowid`
     first_row: int = 0  # its place in the file, if this is a piece of one
+    notes: tuple[str, ...] = ()  # what was skipped or assumed in reading it
+    missing: tuple[str, ...] = ()  # the user's own words for a missing value
 
     def __len__(self) -> int:
         return int(self.database.sql("SELECT count(*) FROM cells").fetchall()[0][0])

@@ -14,6 +14,7 @@ from xopen import xopen
 from empbayes._base.errors import InputError
 from empbayes._base.files import check_writable, replacing
 from empbayes.tables import excel, parquet
+from empbayes.tables.delimited import as_text
 from empbayes.tables.kinds import typed_columns
 from empbayes.tables.table import Table, literal
 
@@ -112,14 +113,15 @@ def _rows(table: Table, own: list[str], new: list[str]) -> Iterator[tuple[Any, .
 def _write_text(
     table: Table, draft: Path, names: list[str], new: list[str], decimal_comma: bool, source: str
 ) -> None:
-    header = [f"nullif({literal(name)}, '')" for name in names]
+    delimiter = _delimiter(table, draft)
+    header = as_text([names], delimiter)  # DuckDB would put a name such as #CHROM in quotes
     cells = [f"nullif({table.text(i)}, '')" for i in range(len(table.names))]
     cells += [f"replace({name}::VARCHAR, '.', ',')" if decimal_comma else f"{name}::VARCHAR" for name in new]
     compression = draft.suffix.lower() if draft.suffix.lower() in COMPRESSED else None
     text = draft.with_name(draft.name + ".text") if compression else draft
     table.database.execute(
-        f"""COPY (SELECT {", ".join(header)} UNION ALL SELECT {", ".join(cells)} FROM {source})
-        TO {literal(str(text))} (FORMAT csv, HEADER false, DELIMITER {literal(_delimiter(table, draft))})"""
+        f"""COPY (SELECT {", ".join(cells)} FROM {source}) TO {literal(str(text))}
+        (FORMAT csv, HEADER false, DELIMITER {literal(delimiter)}, PREFIX {literal(header)}, SUFFIX '\n')"""
     )
     if compression:
         with text.open("rb") as plain, xopen(draft, "wb", threads=0, format=compression[1:]) as packed:

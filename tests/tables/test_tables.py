@@ -71,7 +71,7 @@ REFUSED = {
     "y,se\nmm,mm\n1,2\n": 'column "y" has "mm". Pass --units-row',
     "mass,y,se\nkg,-,\n3,1,2\n": 'column "mass" has "kg"',
     "id y se\na 1 2\nb  2\n": "data row 2 has 2",
-    CLEAN + "Total,-0.625,4.25\n": 'last row is labelled "Total"',
+    CLEAN + "Total,-0.7,4.4\n": 'last row is labelled "Total"',
     "y;se\n1,234;1\n": "--decimal-comma",
     "y;se\n1.234;0,5\n": "one decimal mark",
 }

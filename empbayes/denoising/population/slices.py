@@ -110,8 +110,8 @@ class Slices:
         return self._mixing(np.diff(betainc(ranks, degree + 1 - ranks, edges), axis=1))
 
     def nats(self, level: float) -> float:
-        """Exact for the mean of normal values with an unknown variance, which matters on few rows."""
-        rows = max(float(self._counts.sum()), 2)
+        """As for the mean of normal values with an unknown variance, which matters on few rows."""
+        rows = float(self._counts.sum()) + MADE_UP_ROWS  # the end slices already add some width
         return self._inflation * rows / 2 * math.log1p(stdtrit(rows - 1, (1 + level) / 2) ** 2 / (rows - 1))
 
     def ends(self, figure: Figure, level: float, smooth: bool) -> tuple[float, float]:
