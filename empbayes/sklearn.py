@@ -33,7 +33,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: 
         prior: Any = "auto",
         null: Any = "auto",
         use_noise: bool | None = None,
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.se, self.se_columns, self.prior, self.null = se, se_columns, prior, null
         self.use_noise, self.random_state = use_noise, random_state
@@ -49,7 +49,9 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: 
             )
         self._needs_se = se is not None
         options = {"prior": self.prior, "null": self.null, "use_noise": self.use_noise}
-        self.posterior_ = eb.denoise(**self._rows(table, se), **options, seed=self.random_state or 0)
+        state = self.random_state
+        seed = state.randint(2**31 - 1) if isinstance(state, np.random.RandomState) else state or 0
+        self.posterior_ = eb.denoise(**self._rows(table, se), **options, seed=seed)
         self.prior_ = self.posterior_.prior
         return self
 
@@ -82,7 +84,7 @@ class Denoiser(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: 
         return tags
 
     def _positions(self) -> list[int]:
-        given = [self.se_columns] if isinstance(self.se_columns, str | int) else self.se_columns
+        given = [self.se_columns] if isinstance(self.se_columns, str | int | np.integer) else self.se_columns
         names = list(getattr(self, "feature_names_in_", []))
         count = self.n_features_in_
         places = {name: place for place, name in enumerate(names)}

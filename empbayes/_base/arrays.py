@@ -18,9 +18,14 @@ type Index = NDArray[np.intp]
 MAX_NUMBERS = 1_000_000_000  # in one result
 
 
+def offers(values: Any, name: str) -> bool:
+    """Whether the class has this attribute. A pandas object also answers to each of its labels."""
+    return hasattr(type(values), name)
+
+
 def as_floats(name: str, values: Any) -> Array:
     """A float copy of a number, list, array, tensor or frame, with NaN for each missing value."""
-    if hasattr(values, "detach"):
+    if offers(values, "detach"):
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values
     if isinstance(values, list | tuple) and _holds_tensors(values):
@@ -47,7 +52,7 @@ def _holds_tensors(values: Any) -> bool:
     """Only the first entry of a long list is checked. A short list may be a prior's parameters."""
     if isinstance(values, list | tuple):
         return any(map(_holds_tensors, values if len(values) <= 100 else values[:1]))
-    return hasattr(values, "detach")
+    return offers(values, "detach")
 
 
 def _number(cell: Any) -> float | None:

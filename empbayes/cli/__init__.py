@@ -1,6 +1,7 @@
 """The `empbayes` command. Subcommands import what is heavy only when they run, so that --help is instant."""
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -47,9 +48,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails too
+        _drop_output()
         return 141
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        _drop_output()
+        return _fail(f"the disk is full, so {error.filename or 'the output'} could not be written.", 2)
     return 0
+
+
+def _drop_output() -> None:
+    """Or Python's last flush fails too."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:

@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "none, if no value is exactly null; or empirical, to learn the null of z-scores",
     )
     flags.add_covariates(parser)
+    flags.add_limits(parser)
     flags.add_selection(parser, "auto")
     parser.add_argument(
         "--use-noise",
@@ -68,7 +69,8 @@ def run(arguments: argparse.Namespace) -> None:
     is_location = not given.long and noise.for_data(given.arrays["y"]).is_location
     has_null = isinstance(arguments.null, float | list) or is_location or noise.null is not None
     files = output.Output(arguments, given, noise, FIGURES + NULL_FIGURES if has_null else FIGURES)
-    options = {name: getattr(arguments, name) for name in ("null", "use_noise", "seed")}
+    options = {name: getattr(arguments, name) for name in ("null", "use_noise", "seed", "threads")}
+    options["bounds"] = flags.bounds_of(arguments)
     options |= {"kernel": noise, "prior": family, "progress": sys.stderr.isatty(), **learned}
 
     if arguments.ratio and isinstance(arguments.null, float | list):

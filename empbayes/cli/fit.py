@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for truncated counts: predict the new species from X times the effort again (default: 1)",
     )
     flags.add_selection(parser, "none")
-    parser.add_argument("--threads", type=int, metavar="N", help="at most this many (default: every core)")
+    flags.add_limits(parser)
     parser.add_argument(
         "--scheduler", metavar="ADDRESS", help="of a Dask cluster that can read the Parquet file"
     )
@@ -58,10 +58,11 @@ def run(arguments: argparse.Namespace) -> None:
     from empbayes._base.threads import single_threaded_libraries
     from empbayes.cli import streamed
 
+    options: dict[str, Any] = {"bounds": flags.bounds_of(arguments), "progress": sys.stderr.isatty()}
     if arguments.selected is None and streamed.is_wanted(arguments, model):
         file = streamed.StreamedFile(arguments, model.kernel)
         with file.rows() as rows, file.given.own_names():
-            fit = model.fit(rows, progress=sys.stderr.isatty()).without_rows()
+            fit = model.fit(rows, **options).without_rows()
         with single_threaded_libraries(model.settings.threads):
             file.deliver(Groups({WHOLE: file.given.rows}, {WHOLE: Result(fit, {}, _summary(fit, arguments))}))
         return
@@ -69,7 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
     files = output.Output(arguments, given, model.kernel, ["mean"])
 
     def work(part: data.Data, label: str) -> Result:
-        fit = model.fit(**part.call, **flags.selection_of(arguments), progress=sys.stderr.isatty())
+        fit = model.fit(**part.call, **flags.selection_of(arguments), **options)
         unseen = _unseen(fit, arguments.effort) if species else {}
         with single_threaded_libraries(model.settings.threads):
             means = {"mean": fit.posterior_mean()} if arguments.out else {}

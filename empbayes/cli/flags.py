@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -86,6 +87,32 @@ def add_other_columns(parser: argparse.ArgumentParser, words: Sequence[str]) -> 
         with suppress(argparse.ArgumentError):  # the flag is already defined
             hidden = argparse.SUPPRESS
             parser.add_argument(flag, action=_Column, dest=hidden, type=_names, nargs="?", help=hidden)
+
+
+def add_limits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bounds",
+        type=_bounds,
+        metavar="LOW,HIGH",
+        help="what every true value lies within; leave an end blank if it is open, as in 0,",
+    )
+    parser.add_argument("--threads", type=int, metavar="N", help="at most this many (default: every core)")
+
+
+def _bounds(text: str) -> tuple[float, float]:
+    with suppress(ValueError):
+        low, high = text.split(",")
+        if (ends := (float(low or "-inf"), float(high or "inf")))[0] < ends[1]:
+            return ends
+    raise argparse.ArgumentTypeError(f'"{text}" is not LOW,HIGH with LOW under HIGH, such as 0,1 or 0,')
+
+
+def bounds_of(arguments: argparse.Namespace) -> tuple[float, ...] | None:
+    """The bounds on theta, which under --ratio is a logarithm."""
+    ends: tuple[float, ...] | None = arguments.bounds
+    if ends is None or not arguments.ratio:
+        return ends
+    return tuple(math.log(end) if end > 0 else -math.inf for end in ends)
 
 
 def add_covariates(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from empbayes._base.arrays import Array, Index, as_floats, refuse
+from empbayes._base.arrays import Array, Index, as_floats, offers, refuse
 from empbayes._base.errors import InputError
 from empbayes.data.labels import Labels
 
@@ -81,12 +81,12 @@ def title(name: str) -> str:
 
 
 def _split(given: Any) -> tuple[list[tuple[str, Any]], bool]:
-    if isinstance(given, Mapping) or hasattr(given, "columns"):
+    if isinstance(given, Mapping) or offers(given, "columns"):
         keys = list(given if isinstance(given, Mapping) else given.columns)
         if len(set(map(str, keys))) < len(keys):
             raise InputError("covariates has two columns of the same name. Rename one.")
         return [(str(key), given[key]) for key in keys], True
-    if hasattr(given, "detach"):
+    if offers(given, "detach"):
         given = as_floats("covariates", given)
     if isinstance(given, list | tuple):
         given = np.array(given, object)  # so that numbers beside text stay numbers
@@ -100,7 +100,7 @@ def _split(given: Any) -> tuple[list[tuple[str, Any]], bool]:
 
 def _column(name: str, given: Any) -> Column:
     declared = str(getattr(given, "dtype", "")).lower().startswith(("categor", "enum"))
-    if hasattr(given, "detach") or (np.ma.isMaskedArray(given) and given.dtype.kind in "fiub"):
+    if offers(given, "detach") or (np.ma.isMaskedArray(given) and given.dtype.kind in "fiub"):
         given = as_floats(title(name), given)
     cells = np.atleast_1d(np.asarray(given, object if isinstance(given, list | tuple) else None))
     if cells.ndim > 1 or (cells.size and isinstance(cells[0], list | tuple | np.ndarray)):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from empbayes._base.arrays import Array, as_floats
+from empbayes._base.arrays import Array, as_floats, offers
 from empbayes._base.errors import InputError, unknown
 
 
@@ -26,7 +26,7 @@ def from_frame(y: Any, arguments: Mapping[str, Any]) -> tuple[Any, dict[str, Any
                 raise InputError(f"{argument} is {value!r}, which looks like a name. Give data= too.")
         return y, given
     _check_table(data)
-    data = data.collect() if hasattr(data, "collect") else data
+    data = data.collect() if offers(data, "collect") else data
     y = _selected(data, "y", y)
     for argument, value in given.items():
         given[argument] = _selected(data, argument, value)
@@ -46,7 +46,7 @@ def asks_for_corr(arguments: Mapping[str, Any]) -> bool:
 
 def columns_of(data: Any) -> list[Any]:
     """The names of a table's columns, or none if it is no table."""
-    return list(data if isinstance(data, Mapping) else getattr(data, "columns", ()))
+    return list(data if isinstance(data, Mapping) else data.columns if offers(data, "columns") else ())
 
 
 def named_columns(data: Any, arguments: Mapping[str, Any]) -> list[str]:
@@ -89,7 +89,7 @@ def matrices(argument: str, entries: Array, dimension: int) -> Array:
 
 
 def _check_table(data: Any) -> None:
-    if not (isinstance(data, Mapping) or hasattr(data, "columns")):
+    if not (isinstance(data, Mapping) or offers(data, "columns")):
         raise InputError(f"data must be a pandas or Polars DataFrame, or a dict; got {type(data).__name__}.")
 
 

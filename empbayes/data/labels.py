@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from empbayes._base.arrays import offers
 from empbayes._base.errors import InputError
 
 
@@ -18,8 +19,8 @@ class Labels:
 
     @classmethod
     def of(cls, values: Any) -> Labels:
-        index, name = getattr(values, "index", None), getattr(values, "name", None)
-        columns = getattr(values, "columns", [name] if name else None)
+        index, name = getattr(values, "index", None), values.name if offers(values, "name") else None
+        columns = values.columns if offers(values, "columns") else [name] if name else None
         index = index if hasattr(index, "equals") else None
         return cls(
             index, None if columns is None else tuple(columns), type(values).__module__.startswith("polars")

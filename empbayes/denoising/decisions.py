@@ -58,10 +58,8 @@ def select(post: Posterior, above: Any, below: Any, top: float | None, fdr: floa
         if post._signs is not None and post.learned.nulls is not None and not post._transforms:
             wrong = np.maximum(wrong, post._signs.doubts(cuts)[side])  # exact nulls are wrong too
         elif post._transforms and post.learned.nulls is not None:
-            null, plain = (
-                np.reshape(post.learned.null, (1, *post.prior.shape)),
-                post.learned.posterior(post.data),
-            )
+            null = np.asarray(post.learned.null, np.float64).reshape(1, *post.prior.shape)
+            plain = post.learned.posterior(post.data)
             for function, *_ in post._transforms:
                 null = np.asarray(function(null), np.float64)
             fails = (1 - side) * (null.reshape(1, -1) - cuts) <= 0

@@ -64,7 +64,7 @@ def _version(line: bytes) -> int:
     if int(found[1]) > VERSION:
         raise InputError(
             f"it has format version {int(found[1])}, and this release reads up to {VERSION}. "
-            "Get a newer one: pip install --upgrade empbayes"
+            "Get a newer one: in your clone of empbayes, run git pull and then pip install ."
         )
     return int(found[1])
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from empbayes._base.arrays import Array
+from empbayes._base.arrays import Array, offers
 from empbayes._base.extras import optional
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.frames import is_dask
@@ -70,14 +70,14 @@ def from_collections(shared: Shared, given: Mapping[Key, Any]) -> DaskSource:
 def _as_array(values: Any) -> Any:
     if not is_dask(values):
         return da.from_array(np.asanyarray(values), chunks=-1, name=False)
-    if hasattr(values, "to_dask_array"):
+    if offers(values, "to_dask_array"):
         return values.to_dask_array(lengths=True)
     return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
 
 
 def _labeller(values: Any) -> Callable[[Any], Any]:
     """What gives a chunk its column names back."""
-    if hasattr(values, "columns") and values.ndim == 2:
+    if offers(values, "columns") and values.ndim == 2:
         return partial(import_module("pandas").DataFrame, columns=list(values.columns), copy=False)
     if hasattr(values, "index") and hasattr(values, "name"):
         return partial(import_module("pandas").Series, name=values.name, copy=False)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.distributions import constraints
 
-from empbayes._base.arrays import Array, as_floats, refuse
+from empbayes._base.arrays import Array, as_floats, offers, refuse
 from empbayes._base.errors import InputError, unknown
 from empbayes.data import Rows
 from empbayes.data.covariates import Covariates
@@ -124,9 +124,7 @@ class UnitModel:
 
     def read(self, y: Any, given: Mapping[str, Any]) -> Dataset:
         """The units of a new table. It may stand in the place of y."""
-        if isinstance(y, Mapping) or (
-            hasattr(y, "columns") and "data" not in given and "y" in self.arguments
-        ):
+        if isinstance(y, Mapping) or (offers(y, "columns") and "data" not in given and "y" in self.arguments):
             y, given = None, {**given, "data": y}
         if y is None and "y" not in self.arguments:
             raise InputError("The fitted rows were not named columns of a table, so give y and unit= again.")

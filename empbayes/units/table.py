@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from empbayes._base.arrays import Index, refuse
+from empbayes._base.arrays import Index, offers, refuse
 from empbayes._base.errors import InputError
 from empbayes.data.covariates import Covariates
 
@@ -21,7 +21,7 @@ def unit_codes(unit: Any, rows: int, index: Any = None, lenient: bool = False) -
         return np.arange(rows), pd.RangeIndex(rows) if index is None else index
     parts = {name: np.asarray(part) for name, part in unit.items()} if isinstance(unit, Mapping) else None
     parts = parts or {
-        getattr(unit, "name", None) or "unit": np.asarray(unit.cpu() if hasattr(unit, "cpu") else unit)
+        getattr(unit, "name", None) or "unit": np.asarray(unit.cpu() if offers(unit, "cpu") else unit)
     }
     for name, labels in parts.items():
         if labels.shape != (rows,):

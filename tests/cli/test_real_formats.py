@@ -145,3 +145,42 @@ def test_files_in_the_form_of_real_tools(run, name, flags, count):
     status, err, rows = run((CASES / name).read_bytes(), flags)
     assert status == 0, err
     assert len(rows) == count
+
+
+@pytest.mark.parametrize(("text", "bounds"), [("0,", (0, None)), ("-1,2", (-1, 2)), (",0.5", (None, 0.5))])
+def test_bounds_hold_the_true_values(tmp_path, text, bounds):
+    (table := tmp_path / "in.csv").write_text(CLEAN)
+    flags = [str(table), "--y", "y", "--se", "se", "--bounds", text, "--threads", "1", "--out"]
+    expected = {
+        "fit": eb.fit(Y, se=SE, bounds=bounds).posterior_mean(),
+        "denoise": eb.denoise(Y, se=SE, bounds=bounds).mean,
+    }
+    for verb, means in expected.items():
+        out = tmp_path / f"{verb}.csv"
+        assert main([verb, *flags, str(out)]) == 0
+        np.testing.assert_allclose(pd.read_csv(out).y_mean, means, atol=1e-5)
+
+
+def test_bounds_on_ratios_are_ratios(tmp_path):
+    table, out = tmp_path / "in.csv", tmp_path / "out.csv"
+    pd.DataFrame({"odds": np.exp(Y), "t": Y / SE}).to_csv(table, index=False)
+    flags = ["--y", "odds", "--t", "t", "--ratio", "--bounds", "1,2", "--out", str(out)]
+    assert main(["denoise", str(table), *flags]) == 0
+    found = pd.read_csv(out)
+    assert 1 <= found.odds_low.min() < found.odds_high.max() <= 2
+
+
+@pytest.mark.parametrize("text", ["1", "2,1", "a,b", "1,2,3", "nan,1"])
+def test_bad_bounds_are_refused(run, text):
+    status, error, _ = run(CLEAN, f"--y y --se se --bounds {text}")
+    assert status == 2
+    assert "LOW,HIGH" in error
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no device that is always full")
+def test_a_full_disk_for_standard_output_is_one_line(run, monkeypatch):
+    with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", full)
+        status, error, _ = run(CLEAN)
+    assert status == 2
+    assert "the disk is full" in error

@@ -95,3 +95,40 @@ def test_a_missing_extra_names_its_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
     with pytest.raises(eb.InputError, match=r'needs the extra.*pip install "\.\[cvxpy\]"'):
         eb.fit(Y[:, 0], se=1, backend="cvxpy")
+
+
+@pytest.mark.parametrize("label", ["collect", "name", "columns", "detach", "cpu", "index"])
+def test_labels_are_not_taken_for_attributes(label):
+    index = [label, *(f"row {row}" for row in range(1, len(Y)))]
+    frame = pd.DataFrame({"a": Y[:, 0], "se": SE[:, 0], label: Y[:, 1]}, index=index)
+    options = {"prior": "normal", "null": None}
+    plain = eb.denoise(Y[:, 0], se=SE[:, 0], covariates=Y[:, 1], **options).mean
+    named = eb.denoise("a", se="se", covariates=label, data=frame, **options)
+    given = eb.denoise(frame["a"], se=frame["se"], covariates=frame[label], **options)
+    for post in (named, given):
+        np.testing.assert_allclose(post.mean, plain)
+        assert list(post.to_frame().index) == index
+    both = eb.denoise(frame[["a", label]], se=1, **options)
+    np.testing.assert_allclose(both.to_frame()[f"{label}_mean"], eb.denoise(Y, se=1, **options).mean[:, 1])
+
+
+def test_a_multiindex_comes_back():
+    index = pd.MultiIndex.from_product([["a", "b", "c"], range(100)])
+    frame = pd.DataFrame(
+        np.column_stack([Y, SE]), index, pd.MultiIndex.from_product([["y", "se"], ["u", "v"]])
+    )
+    options = {"prior": "normal", "null": None}
+    plain = eb.denoise(Y, se=SE, **options).mean
+    for y, se in ((frame["y"], frame["se"]), (frame[["y"]], frame[["se"]])):
+        found = eb.denoise(y, se=se, **options).to_frame()
+        assert found.index.equals(index)
+        np.testing.assert_allclose(found.filter(like="_mean"), plain)
+    one = eb.denoise(frame["y", "u"], se=frame["se", "u"], **options).to_frame()
+    assert one.index.equals(index)
+
+
+@pytest.mark.parametrize("state", [np.int64(3), np.random.RandomState(3), None])
+def test_denoiser_takes_any_random_state(state):
+    table = np.column_stack([Y[:, 0], SE[:, 0]])
+    means = Denoiser(se_columns=np.int64(1), prior="normal", random_state=state).fit_transform(table)
+    np.testing.assert_allclose(means[:, 0], eb.denoise(Y[:, 0], se=SE[:, 0], prior="normal").mean, atol=1e-6)

@@ -235,7 +235,7 @@ def test_what_cannot_be_saved_leaves_the_old_file(path):
     [
         (lambda content: b"", "not a model saved by empbayes"),
         (lambda content: b"y,se\n1,2\n", "not a model saved by empbayes"),
-        (lambda content: content.replace(b"model 1", b"model 999", 1), "version 999.*upgrade"),
+        (lambda content: content.replace(b"model 1", b"model 999", 1), "version 999.*newer one"),
         (lambda content: content.replace(b"\n", b"\r\n"), "line endings"),
         (lambda content: content + b"\n", "cut short or altered"),
     ],
