@@ -2,10 +2,11 @@
 
 import glob
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -13,13 +14,14 @@ from empbayes._base.errors import InputError
 from empbayes.tables.table import Table, connect, literal
 
 SIGNATURE = b"PAR1\x15"  # the magic number and the first byte of a page header, which no text has
+BATCH_ROWS = 131_072
 
 
 def load(path: Path, content: bytes) -> Table:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "rows.parquet")
         copy.write_bytes(content)
-        return _table(path, copy, "TABLE")
+        return replace(_table(path, copy, "TABLE"), parquet=content)
 
 
 def is_plain_file(path: Path) -> bool:
@@ -68,7 +70,7 @@ def _table(path: Path, file: Path, kind: str, within: str = "true") -> Table:
         schema = database.sql(f"SELECT name FROM parquet_schema({_exactly(file)})").fetchall()[1:]
     if len(schema) == len(names):  # nothing is nested. DuckDB renames columns that differ only in case
         names = [name for (name,) in schema]
-    return Table(path, names, ",", 0, database, typed=True)
+    return Table(path, names, ",", 0, database, typed=True, parquet=file)
 
 
 def check(path: Path, names: Sequence[str]) -> None:
@@ -84,6 +86,36 @@ def write(table: Table, draft: Path, names: Sequence[str], columns: Sequence[str
     table.database.execute(
         f"COPY (SELECT {selected} FROM {source}) TO {literal(str(draft))} (FORMAT parquet)"
     )
+
+
+def extend(
+    source: Path | bytes, draft: Path, added: Sequence[str], pieces: Iterable[Mapping[str, Any]]
+) -> None:
+    """Copy a file with columns of numbers added, which come a run of rows at a time.
+
+    Arrow copies it, since DuckDB has no types for durations, categories, time zones or wide decimals.
+    """
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with (
+        pa.BufferReader(source) if isinstance(source, bytes) else pa.OSFile(str(source)) as content,
+        pq.ParquetFile(content, pre_buffer=False, buffer_size=1 << 20) as file,
+        draft.open("wb") as out,
+    ):
+        own = file.schema_arrow
+        schema = pa.schema([*own, *(pa.field(name, pa.float64()) for name in added)], own.metadata)
+        batches = file.iter_batches(BATCH_ROWS)
+        rows: Any = []
+        with pq.ParquetWriter(out, schema) as writer:
+            for piece in pieces:
+                new = [pa.array(values, pa.float64(), from_pandas=True) for values in piece.values()]
+                while left := len(new[0]):
+                    rows = rows if len(rows) else next(batches)
+                    count = min(left, len(rows))
+                    columns = [part[:count] for part in (*rows.columns, *new)]
+                    writer.write_batch(pa.record_batch(columns, schema=schema))
+                    rows, new = rows[count:], [part[count:] for part in new]
 
 
 def _named(names: Sequence[str]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from empbayes._base.errors import InputError
-from empbayes.tables import excel, parquet
+from empbayes.tables import excel, packages, parquet
 from empbayes.tables.delimited import load_text
 from empbayes.tables.header import find_header
 from empbayes.tables.margins import drop_rules, drop_summaries, settle_units
@@ -31,14 +31,16 @@ def read_table(
     elif sheet is not None:
         raise InputError(f"{path} is not a workbook. Leave out --sheet.")
     elif content.startswith(parquet.SIGNATURE):
-        if footer:
-            raise InputError(f"{path} is Parquet, which has no lines below its table. Leave out --footer.")
         table = parquet.load(path, content)
+    elif start := packages.signature(content):
+        table = packages.load(path, content, start, encoding)
     else:
         text, notes = decode(path, content, encoding)
         # A header of one column shows no delimiter, and takes the first of these.
         header = find_header(text, wanted, ";\t|, " if decimal_comma else ",\t;| ")
         table = load_text(path, text, header, wanted, footer)
+    if table.typed and footer:
+        raise InputError(f"{path} is neither text nor a workbook, so has no footer. Leave out --footer.")
     if not table.typed:
         drop_rules(table)
         settle_units(table, units_row)

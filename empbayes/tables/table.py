@@ -21,7 +21,8 @@ class Table:
     delimiter: str
     lines_above: int
     database: duckdb.DuckDBPyConnection
-    typed: bool = False  # the columns have Parquet's types; otherwise all are text
+    typed: bool = False  # the columns have the file's types; otherwise all are text
+    parquet: Path | bytes | None = None  # the file, or its content, if it is Parquet
     sheet: Sequence[Sequence[Any]] | None = None  # a workbook's own values, by `rowid`
     first_row: int = 0  # its place in the file, if this is a piece of one
     notes: tuple[str, ...] = ()  # what was skipped or assumed in reading it

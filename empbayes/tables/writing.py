@@ -52,6 +52,10 @@ def write_table(
     """
     check_output(table, path, added)
     kind, names = _kind(path), [*table.names, *added]
+    if kind in PARQUET and table.parquet:
+        with replacing(path) as draft:
+            parquet.extend(table.parquet, draft, list(added), [added])
+        return
     known = {} if table.typed or kind not in PARQUET | EXCEL else numbers or {}
     arrays = {f"n{i}": values for i, values in enumerate(added.values())}
     new = list(arrays)
@@ -69,14 +73,18 @@ def write_table(
             else:
                 excel.write(draft, names, _rows(table, own, new))
     except duckdb.IOException as error:
-        raise InputError(f"Cannot write {path}: {error}") from None
+        raise InputError(f"Cannot write {path}: {str(error).splitlines()[0]}") from None
 
 
 def write_pieces(
     whole: Table, path: Path, added: list[str], pieces: Iterable[tuple[Table, Columns]], decimal_comma: bool
 ) -> None:
-    """`write_table` for a Parquet table that is too large to hold. Its pieces wait on disk beside `path`."""
+    """`write_table` for a Parquet table that is too large to hold. For text, its pieces wait on disk."""
     check_output(whole, path, added)
+    if _kind(path) in PARQUET:
+        with replacing(path) as draft:
+            parquet.extend(whole.path, draft, added, (columns for _, columns in pieces))
+        return
     own, new = [f"c{i}" for i in range(len(whole.names))], [f"n{i}" for i in range(len(added))]
     try:
         with replacing(path) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as folder:
@@ -89,10 +97,7 @@ def write_pieces(
                 table.database.close()
             # With more threads, those that run ahead would hold their rows in memory.
             whole.database.execute("SET threads = 1")
-            if _kind(path) in PARQUET:
-                parquet.write(whole, draft, whole.names + added, own + new, parquet.scan(*parts))
-            else:
-                _write_text(whole, draft, whole.names + added, new, decimal_comma, parquet.scan(*parts))
+            _write_text(whole, draft, whole.names + added, new, decimal_comma, parquet.scan(*parts))
     except duckdb.Error as error:
         raise InputError(f"Cannot write {path}: {str(error).splitlines()[0]}") from None
 
