@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from empbayes.denoising import PriorFamily as PriorFamily
     from empbayes.denoising import Survey as Survey
     from empbayes.denoising import denoise as denoise
+    from empbayes.denoising.groups import GroupedPosterior as GroupedPosterior
     from empbayes.denoising.population.figures import Estimate as Estimate
     from empbayes.denoising.population.figures import Population as Population
     from empbayes.fitting import Fit as Fit
@@ -60,6 +61,7 @@ _NAMES = {
     "kernels": "Kernel",
     "kernels.selection.significance": "Significance",
     "data.standard_errors": "standard_error",
+    "denoising.groups": "GroupedPosterior",
     "denoising.population.figures": "Estimate Population",
     "priors": "Prior DiscretePrior NormalMixturePrior FactorMixturePrior ProductPrior "
     "ShiftedPrior ConditionalPrior",

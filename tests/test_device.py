@@ -250,3 +250,13 @@ def test_an_unusable_device_is_refused():
     for call in (eb.fit, eb.denoise):
         with pytest.raises(eb.InputError, match="device 'cuda:99' cannot be used"):
             call(Y, se=1, device="cuda:99")
+
+
+@pytest.mark.parametrize("columns", [{}, {"df": 5}, {"kernel": "laplace"}])
+def test_another_default_device_changes_nothing(columns):
+    expected = eb.denoise(Y, se=SE, **columns)
+    with torch.device("meta"):
+        post = eb.denoise(Y, se=SE, **columns)
+        summary, frame = str(post), post.to_frame()
+    assert summary == str(expected)
+    assert frame.equals(expected.to_frame())

@@ -4,14 +4,15 @@ Torch's and BLAS's threads spin while they wait, and slow down many times over w
 holds a core. Threads over blocks do not.
 """
 
+import ctypes
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 
 import scipy.linalg  # noqa: F401  # loads SciPy's BLAS, so that the controller sees it
 import torch
@@ -38,16 +39,34 @@ def _libraries(api: str) -> ThreadpoolController:
     return ThreadpoolController().select(user_api=api)
 
 
+@cache
+def _mkl_setter() -> Callable[[int], int] | None:
+    """MKL is linked into torch, out of threadpoolctl's sight. This swaps the calling thread's count."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "MKL_Set_Num_Threads_Local", None)
+
+
 def _limit_torch() -> ExitStack:
     torch.get_num_threads()  # sets up this thread's OpenMP state, which would otherwise undo the limit
     stack = ExitStack()
     stack.enter_context(_libraries("openmp").limit(limits=1))
+    if set_mkl_threads := _mkl_setter():
+        stack.callback(set_mkl_threads, set_mkl_threads(1))
     return stack
 
 
 @cache
 def _keeper(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, "empbayes-blas")
+
+
+def _submitted[Result](pool: ThreadPoolExecutor, work: Callable[[], Result]) -> Future[Result]:
+    """Pools take no work once the main thread has returned. A thread that outlives it does its own."""
+    try:
+        return pool.submit(work)
+    except RuntimeError:
+        done: Future[Result] = Future()
+        done.set_result(work())
+        return done
 
 
 class _BlasLimit:
@@ -73,7 +92,7 @@ class _BlasLimit:
 
     @staticmethod
     def _keep(change: Callable[[], object]) -> None:
-        _keeper(os.getpid()).submit(change).result()
+        _submitted(_keeper(os.getpid()), change).result()
 
 
 _BLAS_LIMIT = _BlasLimit()
@@ -93,10 +112,15 @@ def single_threaded_libraries(
     _CALLER.threads = thread_count() if threads is None else min(int(threads), usable_cores())
     try:
         # Inference mode belongs to one thread, and the others could not write to the tensors made under it.
-        with _BLAS_LIMIT, _limit_torch(), torch.inference_mode(False):
+        with _BLAS_LIMIT, _limit_torch(), torch.inference_mode(False), _host_by_default():
             yield
     finally:
         _CALLER.threads = outer
+
+
+def _host_by_default() -> AbstractContextManager[object]:
+    """Work goes to a device only by name. The context slows each call, so it is used only where needed."""
+    return nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
 
 
 def thread_count() -> int:
@@ -117,7 +141,9 @@ def _in_order[Result](
     pending: deque[Future[Result]] = deque()
     try:
         for index in range(count):
-            pending.append(pool.submit(copy_context().run, work, index))  # the context holds NumPy's errstate
+            pending.append(
+                _submitted(pool, partial(copy_context().run, work, index))
+            )  # with NumPy's errstate
             if len(pending) == ahead:
                 yield pending.popleft().result()
         while pending:

@@ -8,6 +8,7 @@ import empbayes as eb
 from empbayes._base.errors import InputError
 from empbayes.cli import data, denoise, flags, long_flags, output, remembered
 from empbayes.cli.groups import JOIN, Result, each_group
+from empbayes.cli.kernel import loaded
 
 HELP = "Apply a saved model to a file's rows. The columns are those it was saved with, unless named."
 
@@ -17,6 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_arguments(parser, learns=False)
     flags.add_covariates(parser)
     parser.add_argument("--level", type=flags.level, metavar="P", help="of intervals (default: as saved)")
+    parser.add_argument(
+        "--kernel", metavar="FILE.py:NAME", help="your own, if the model was learned under it"
+    )
     output.add_arguments(parser, "the model's figures", "the summary", learns=False)
 
 
@@ -24,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     output.check_paths(arguments, arguments.model)
     from empbayes.saving import read
 
-    saved, notes = read(arguments.model)
+    saved, notes = read(arguments.model, loaded(arguments.kernel))
     first = next(iter(saved.values())) if isinstance(saved, dict) else saved
     kernel, means_only = _kernel(first), isinstance(first, eb.Fit)
     units = getattr(getattr(first, "learned", first), "unit_model", None)

@@ -98,9 +98,8 @@ def _summary(
 def _model(arguments: argparse.Namespace) -> eb.MixingModel:
     from empbayes.fitting import config
 
-    keys = config.read(
-        arguments.config or {}, {part: getattr(arguments, part) for part in ("kernel", "threads", *PARTS)}
-    )
+    given = {part: getattr(arguments, part) for part in ("threads", *PARTS)}
+    keys = config.read(arguments.config or {}, given | {"kernel": kernel.loaded(arguments.kernel)})
     if arguments.truncated:
         keys["kernel"] = kernel.truncated(keys.get("kernel"))
     return eb.MixingModel.from_config(keys)

@@ -12,9 +12,11 @@ from empbayes._base.errors import InputError
 from empbayes._base.progress import Bar
 from empbayes._base.threads import single_threaded_libraries
 from empbayes.data.frames import asks_for_corr, from_frame
+from empbayes.denoising.config import configurable
 from empbayes.denoising.corrections.reading import Reader
 from empbayes.denoising.corrections.selecting import with_selection
 from empbayes.denoising.family import PriorFamily
+from empbayes.denoising.groups import by_groups
 from empbayes.denoising.learned import given
 from empbayes.denoising.learning import Request, learn, learn_units
 from empbayes.denoising.long_tables import with_shared
@@ -46,6 +48,8 @@ KEYWORDS = (
 )
 
 
+@configurable
+@by_groups
 def denoise(
     y: Any,
     *,
@@ -84,6 +88,12 @@ def denoise(
         By default a significance rule is adopted if the z-scores decisively show its cliff.
     device, threads : optional
         As for `eb.fit`. They also hold for the figures that the result computes later.
+    by : array, or names of columns of data, optional
+        Learn a model for each group of rows. The result is a `GroupedPosterior`.
+    config : dict or path of a TOML file, optional
+        The options, apart from the rows' own. Keywords override its keys.
+    backend : name or dict, optional
+        The solver of prior="discrete". Other families refuse one.
     **columns : array
         The noise, as for `eb.fit`. With `se`, `df` says that the errors are themselves estimates on that
         many degrees of freedom, and `corr="estimate"` learns one correlation of the noise for all rows.

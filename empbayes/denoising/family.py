@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+from empbayes._base.errors import InputError
 from empbayes.denoising.cross_validation import Score
 from empbayes.denoising.normal_mixtures.spikes import conservative_null_prior
 from empbayes.denoising.survey import Survey
@@ -18,6 +19,13 @@ class PriorFamily(Part, ABC):
     @abstractmethod
     def learn(self, survey: Survey) -> tuple[Prior, str]:
         """The prior behind moments, intervals and draws, and one line on what was chosen and why."""
+
+    def with_backend(self, backend: object) -> PriorFamily:
+        """This family with a solver of the NPMLE named for it, if it is learned by one."""
+        raise InputError(
+            'A backend solves for the NPMLE, so it is for the prior "discrete". Other priors have a '
+            "penalised likelihood and a solver of their own, and it would do nothing."
+        )
 
     def applies(self, survey: Survey) -> bool:
         """Whether this family is worth comparing with others on these rows."""

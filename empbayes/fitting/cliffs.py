@@ -3,6 +3,9 @@
 Whatever the prior, z-scores are a mixture of unit normals, whose log density curves down by one at most.
 Counts in three windows screen each usual threshold against that. One that stands out is then tested by the
 likelihood ratio of the NPMLE of the z-scores' means, with and without selection.
+
+The z-scores of t statistics are narrower where there is an effect, which can pass for a cliff. So
+there the rule must also beat mixtures that have unit normals on the scale of t.
 """
 
 from dataclasses import replace
@@ -10,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
-from scipy.special import ndtr, ndtri, xlogy
+from scipy.special import ndtr, ndtri, stdtrit, xlogy
 
 from empbayes._base.arrays import Array
 from empbayes.data.effects import REACH, Effects
@@ -31,6 +34,7 @@ MOST_TESTED, FEWEST_ROWS, FARTHEST = 5, 10, 30.0
 CELL, SPAN = 0.1, 8.0  # z-scores are counted in cells of this width, to this far from the threshold
 LEAST_OTHERS, EM_STEPS = 1e-6, 10
 LOW_CLIFF, NEAR, SHARP = 0.3, 3, 3.0  # with more others, counts in so many cells must step by so many errors
+FEW_DF, LARGE_SAMPLES = 3.0, 4.0  # p-values may be of t-tests on so few, unless the threshold is over this z
 MOST_GROUPS = 20  # of cells, in the test of fit
 
 
@@ -39,7 +43,7 @@ class Cliff(NamedTuple):
     effects: Effects  # `others`, if it was learned
 
 
-def find_cliff(z: Array, weights: Array, is_size: bool = False) -> Cliff | None:
+def find_cliff(z: Array, weights: Array, is_size: bool = False, df: float = np.inf) -> Cliff | None:
     """The likeliest selection, if the evidence for it is decisive. `is_size` says that z has no sign."""
     if len(z) < FEWEST_ROWS or weights.sum() < FEWEST_ROWS:
         return None
@@ -70,9 +74,14 @@ def find_cliff(z: Array, weights: Array, is_size: bool = False) -> Cliff | None:
         return None
     # The least z-score always fits a little better than a usual level just under it, so here it pays twice.
     best, toll = max(tested, key=lambda pair: pair[0].gain - 2 * pair[1] - OTHERS_TOLL * pair[0].has_others)
-    gain = best.gain - toll
     dispersion = best.dispersion()
-    return best.cliff(False) if gain > DECISIVE * dispersion and best.is_sharp(dispersion) else None
+    needed = DECISIVE * dispersion + toll
+    if best.gain <= needed or not best.is_sharp(dispersion):
+        return None
+    df = FEW_DF if is_size and best.rule.critical() < LARGE_SAMPLES else df
+    if np.isfinite(df) and _Counts(z, weights, best.rule, is_size, df).gain <= needed:
+        return None
+    return best.cliff(False)
 
 
 def learn_others(z: Array, weights: Array, rule: Significance, is_size: bool = False) -> Cliff:
@@ -97,8 +106,10 @@ def _screened(ordered: Array, totals: Array, rules: list[Significance]) -> Array
 class _Counts:
     """The z-scores in cells that end at a rule's threshold, under mixtures of unit normals."""
 
-    def __init__(self, z: Array, weights: Array, rule: Significance, is_size: bool) -> None:
-        z, cut, self._rule = -z if rule.sides == -1 else z, float(rule.critical()), rule
+    def __init__(
+        self, z: Array, weights: Array, rule: Significance, is_size: bool, df: float = np.inf
+    ) -> None:
+        z, cut, self.rule = -z if rule.sides == -1 else z, float(rule.critical()), rule
         edges = cut + CELL * np.arange(-round((abs(cut) + SPAN) / CELL), round(SPAN / CELL))
         if rule.sides == 2:
             edges = np.concatenate([-edges[edges > 0][::-1], [0], edges[edges > 0]])
@@ -106,6 +117,10 @@ class _Counts:
         cells = np.searchsorted(edges, z + 1e-11 * np.sign(z), "right") - 1
         self._counts = np.bincount(cells, weights, len(edges) - 1)
         lags = edges - np.arange(edges[1] - 3, edges[-2] + 4, 0.25)[:, None]
+        if np.isfinite(df):
+            t = np.sign(edges) * np.abs(stdtrit(df, ndtr(-np.abs(edges)).clip(1e-100))).clip(max=1e100)
+            t[[0, -1]] = -np.inf, np.inf
+            lags = np.vstack([lags, t - t[1:-1, None]])
         self._chances = np.where(lags[:, 1:] > 0, -np.diff(ndtr(-lags)), np.diff(ndtr(lags)))
         if is_size:
             self._chances = (self._chances + self._chances[:, ::-1]) * (edges[1:] > 0)
@@ -153,16 +168,16 @@ class _Counts:
         """
         if self._best < np.log(LOW_CLIFF):
             return True
-        if not self._rule.critical() > 0:
+        if not self.rule.critical() > 0:
             return False
         first = int(np.flatnonzero(self._is_other)[-1]) + 1
-        counts = self._counts + self._counts[::-1] * (self._rule.sides == 2)
+        counts = self._counts + self._counts[::-1] * (self.rule.sides == 2)
         near = counts[first - 2 * NEAR : first + 2 * NEAR].reshape(4, NEAR).sum(axis=1) + 0.5
         contrast = np.array([1, -3, 3, -1])  # zero for any log density that is a parabola
         return bool(contrast @ np.log(near) > SHARP * np.sqrt(dispersion * contrast**2 @ (1 / near)))
 
     def cliff(self, always_learned: bool) -> Cliff:
-        rule = replace(self._rule, others=float(np.exp(self._best)))
+        rule = replace(self.rule, others=float(np.exp(self._best)))
         if not (self.has_others or always_learned):
             return Cliff(rule, Effects())
 

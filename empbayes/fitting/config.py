@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,11 @@ KEYS = ("kernel", "atoms", "objective", "backend", *SETTINGS)
 
 def read(source: Mapping[str, Any] | str | os.PathLike[str], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of a TOML file or a dict, with those of `overrides` that are not None laid over them."""
+    given = load(source, KEYS), load(overrides, KEYS)
+    return {key: value for keys in given for key, value in keys.items() if value is not None}
+
+
+def load(source: Mapping[str, Any] | str | os.PathLike[str], keys: Collection[str]) -> Mapping[str, Any]:
     if isinstance(source, str | os.PathLike):
         try:
             source = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
@@ -25,7 +30,7 @@ def read(source: Mapping[str, Any] | str | os.PathLike[str], overrides: Mapping[
             raise InputError(f"The configuration {source} is not valid UTF-8 TOML: {error}.") from None
     if not isinstance(source, Mapping):
         raise InputError(f"A configuration is a dict or the path of a TOML file; got {source!r}.")
-    for key in (*source, *overrides):
-        if key not in KEYS:
-            raise unknown("configuration key", key, KEYS, "Keys")
-    return {key: value for given in (source, overrides) for key, value in given.items() if value is not None}
+    for key in source:
+        if key not in keys:
+            raise unknown("configuration key", key, keys, "Keys")
+    return source

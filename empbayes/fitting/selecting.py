@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from empbayes._base.arrays import Array
 from empbayes._base.errors import InputError
 from empbayes.fitting.cliffs import find_cliff, learn_others
@@ -45,7 +47,8 @@ def selected(kernel: Kernel, selection: Any, rows: Callable[[], Dataset]) -> Ker
             "others can be learned only from one estimate with a standard error, or one p-value, a row."
         )
     weights, is_size = data.rows.weights[data.fitted], isinstance(kernel, Tested)
-    cliff = find_cliff(z, weights, is_size) if looks else learn_others(z, weights, selection, is_size)
+    df = float(np.quantile(data.select(data.fitted).columns.get("df", np.inf), 0.1, method="lower"))
+    cliff = find_cliff(z, weights, is_size, df) if looks else learn_others(z, weights, selection, is_size)
     return kernel if cliff is None else Selected(kernel, cliff.rule, cliff.effects)
 
 

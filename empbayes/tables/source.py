@@ -1,5 +1,6 @@
 """From a path to its bytes, and from bytes to text."""
 
+import codecs
 import io
 import sys
 import zipfile
@@ -55,11 +56,11 @@ def decode(path: Path, content: bytes, encoding: str | None) -> tuple[str, tuple
     """
     used = None
     try:
-        if encoding:
-            text = content.decode(encoding)
+        if encoding or content in (b"", codecs.BOM_UTF8):  # the library takes no text for a failure
+            text = content.decode(encoding or "utf-8")
         else:
             found = UnicodeDammit(content, user_encodings=["utf-8", WESTERN])
-            text, used = found.unicode_markup or "", (content and found.original_encoding) or "utf-8"
+            text, used = found.unicode_markup or "", found.original_encoding or "utf-8"
             if found.contains_replacement_characters or not used.startswith(("utf-", WESTERN)):
                 raise UnicodeError
     except LookupError:

@@ -3,6 +3,8 @@
 import math
 import os
 import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -187,3 +189,33 @@ def test_global_state_is_left_alone_also_after_an_error(call):
     with pytest.raises(KeyboardInterrupt):
         call(Y[:50, 0], kernel=Failing, threads=1)
     assert global_state() == before
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="this torch has no MKL")
+def test_mkl_is_held_to_one_thread_and_let_go():
+    def counts():
+        before = torch.get_num_threads()
+        torch.set_num_threads(2)
+        outside = torch.__config__.parallel_info()
+        with single_threaded_libraries(1):
+            inside = torch.__config__.parallel_info()
+        after = torch.__config__.parallel_info()
+        torch.set_num_threads(before)
+        return outside, inside, after
+
+    with ThreadPoolExecutor(1) as fresh:
+        outside, inside, after = fresh.submit(counts).result()
+    assert "mkl_get_max_threads() : 1" in inside
+    assert after == outside
+
+
+def test_a_fit_outlives_the_main_thread():
+    code = """
+import threading, empbayes as eb
+fit = eb.fit
+def late():
+    threading.main_thread().join()
+    print(fit([0.1, 0.2, 5], se=1).converged)
+threading.Thread(target=late).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "True"

@@ -113,6 +113,22 @@ def test_the_share_of_other_rows_is_learned():
     assert others.low < 0.3 < others.high < 2 * others.low
 
 
+@pytest.mark.parametrize(("df", "seed"), [(2, 0), (2, 1), (3, 2), (3, 3), (5, 4)])
+def test_the_narrow_z_scores_of_t_tests_are_no_cliff(df, seed):
+    rng = np.random.default_rng([seed, 2])
+    t = rng.normal(rng.choice([0, 0, 4], 2000)) / np.sqrt(rng.chisquare(df, 2000) / df)
+    z = stats.norm.isf(stats.t.sf(t, df))
+    assert find_cliff(z, np.ones(2000), df=df) is None
+
+
+def test_errors_that_are_steadier_than_their_df_show_no_selection():
+    rng = np.random.default_rng(1)
+    se = rng.uniform(0.5, 1.5, 200)
+    y = rng.normal(rng.choice([0, 0, 3], 200), se)
+    assert find_cliff(stats.norm.isf(stats.t.sf(y / se, 5)), np.ones(200)) is not None
+    assert eb.denoise(y, se=se, df=5, prior="normal").selection is None
+
+
 def test_with_df_the_rule_is_the_t_test():
     rng = np.random.default_rng(3)
     y, se = rng.normal(size=2000), np.sqrt(rng.chisquare(6, 2000) / 6)

@@ -57,10 +57,15 @@ def test_counts_show_their_chances_and_honour_weights():
 
 def test_a_point_mass_is_shown_apart_with_its_share(rng):
     axes = SPIKE.posterior(rng.normal(size=50), se=1).plot("prior").axes[0]
-    assert axes.get_legend_handles_labels()[1] == ["70% at exactly 0", "90% band"]
+    assert axes.get_legend_handles_labels()[1] == ["70% at exactly 0"]  # a given prior has no band
     x, density = axes.collections[0].get_paths()[0].vertices.T
     assert density.max() == pytest.approx(0.3 * stats.norm.pdf(0), rel=0.05)
     assert x[density.argmax()] == pytest.approx(2, abs=0.3)
+
+
+def test_a_learned_prior_has_a_band(rng):
+    axes = eb.denoise(2 * rng.normal(size=50), se=1, prior="normal").plot("prior").axes[0]
+    assert "90% band" in axes.get_legend_handles_labels()[1]
 
 
 def test_intervals_are_those_of_the_most_extreme_rows():

@@ -153,7 +153,9 @@ class Slicer:
     ) -> None:
         """Quadrature's error of 1% adds up over many rows, so those that span many cells are summed here."""
         data, prior, starts = posteriors.data, posteriors.prior, np.append(0, ends[:-1] + 1)
-        places = torch.tensor(np.append(cells.values, cells.values[0] if self._null is None else self._null))
+        places = torch.from_numpy(
+            np.append(cells.values, cells.values[0] if self._null is None else self._null)
+        )
         shares, noisy = np.add.reduceat(cells.masses, starts)[:, None], np.flatnonzero(data.fitted)
         for some in np.array_split(noisy, 1 + len(noisy) // BLOCK) if len(noisy) else ():
             likelihood = likelihood_of(data.kernel, data.rows.take(some), posteriors.device)
