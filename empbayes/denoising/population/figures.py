@@ -36,7 +36,7 @@ class Estimate(NamedTuple):
         for values in np.reshape(self, (3, -1)).T:
             width = values[2] - values[1]
             own = layout or (
-                f".{max(1 - math.floor(math.log10(width)), 0)}f" if 1e-6 < width < 1e9 else ".6g"
+                f"z.{max(1 - math.floor(math.log10(width)), 0)}f" if 1e-6 < width < 1e9 else ".6g"
             )
             texts.append("{} ({} to {})".format(*(format(value, own) for value in values)))
         return ", ".join(texts)
