@@ -141,9 +141,8 @@ def _in_order[Result](
     pending: deque[Future[Result]] = deque()
     try:
         for index in range(count):
-            pending.append(
-                _submitted(pool, partial(copy_context().run, work, index))
-            )  # with NumPy's errstate
+            task = partial(copy_context().run, work, index)  # the context holds NumPy's errstate
+            pending.append(_submitted(pool, task))
             if len(pending) == ahead:
                 yield pending.popleft().result()
         while pending:

@@ -10,7 +10,7 @@ import numpy as np
 
 from empbayes._base.arrays import Array, Index, offers
 from empbayes._base.errors import InputError, RowError
-from empbayes.data.frames import from_frame, names_in, refuse_dask
+from empbayes.data.frames import asks_for_corr, from_frame, names_in, refuse_dask
 from empbayes.data.labels import Labels
 from empbayes.denoising.config import KEYS, taken
 from empbayes.denoising.posterior import Posterior
@@ -84,7 +84,7 @@ def by_groups[Verb: Callable[..., Any]](verb: Verb) -> Verb:
         refuse_dask({"by": by})
         if keywords.get("data") is not None and (names := names_in(by)):
             by = from_frame(names[0], {"data": keywords["data"], "covariates": names})[1]["covariates"]
-        if isinstance(keywords.get("corr"), str) and keywords["corr"] == "estimate":
+        if asks_for_corr(keywords):
             options["corr"] = keywords.pop("corr")
         y, columns = from_frame(y, keywords)
         labels = Labels.of(y)

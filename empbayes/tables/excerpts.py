@@ -23,4 +23,5 @@ def excerpt(table: Table, rows: Index, positions: Sequence[int]) -> Table:
         sheet = [[table.sheet[row][position] for position in positions] for (row,) in places]
     cells = ", ".join(f"c{position} AS c{place}" for place, position in enumerate(positions))
     database.execute(f"CREATE TEMPORARY TABLE cells AS SELECT {cells} {source}")
-    return replace(table, names=[table.names[i] for i in positions], database=database, sheet=sheet)
+    names = [table.names[i] for i in positions]
+    return replace(table, names=names, database=database, parquet=None, sheet=sheet)

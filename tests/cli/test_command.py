@@ -260,7 +260,7 @@ def test_failing_to_converge_exits_1_and_writes_nothing(run, monkeypatch):
 def test_progress_is_asked_for_only_on_a_terminal(run, monkeypatch, terminal):
     asked, fit = [], eb.MixingModel.fit
 
-    def record(model, y, se, progress, selection):
+    def record(model, y, se, progress, **options):
         asked.append(progress)
         return fit(model, y, se=se)
 
